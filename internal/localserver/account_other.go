@@ -1,0 +1,7 @@
+//go:build !unix
+
+package localserver
+
+import "syscall"
+
+func (*account) processAttributes() *syscall.SysProcAttr { return nil }
