@@ -1,0 +1,125 @@
+package taskstore
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/mcptasks/mcptasks/signalbus"
+)
+
+// subscribeDelay batches subscriptions, and spares the bus those of tasks that
+// end sooner. Nothing is missed meanwhile: a new subscription wakes its topic.
+const subscribeDelay = 10 * time.Millisecond
+
+// A lookout finds other processes' commits for a Notifier, whose lock guards it.
+type lookout struct {
+	n    *Notifier
+	stop context.CancelFunc
+
+	suspects     map[string]bool // topics to look at now
+	haveSuspects chan struct{}
+
+	pending     map[string]bool // topics to add to the subscription (true) or remove
+	havePending chan struct{}
+}
+
+func startLookout(n *Notifier) *lookout {
+	ctx, stop := context.WithCancel(context.Background())
+	l := &lookout{
+		n: n, stop: stop,
+		suspects: map[string]bool{}, haveSuspects: make(chan struct{}, 1),
+		pending: map[string]bool{}, havePending: make(chan struct{}, 1),
+	}
+	// Apart, so that a long poll never delays a signal.
+	go l.poll(ctx)
+	go l.checkSuspects(ctx)
+	if n.opts.Bus != nil {
+		go l.listen(ctx, n.opts.Bus)
+	}
+	return l
+}
+
+func (l *lookout) suspect(name string) {
+	l.suspects[name] = true
+	nudge(l.haveSuspects)
+}
+
+func (l *lookout) subscribe(name string, wanted bool) {
+	if l.n.opts.Bus == nil {
+		return
+	}
+	if _, undone := l.pending[name]; undone {
+		delete(l.pending, name)
+		if wanted {
+			l.suspect(name) // still subscribed, but signals in between were dropped
+		}
+		return
+	}
+	l.pending[name] = wanted
+	nudge(l.havePending)
+}
+
+func (l *lookout) poll(ctx context.Context) {
+	ticker := time.NewTicker(l.n.opts.PollInterval)
+	defer ticker.Stop()
+	for await(ctx, ticker.C) {
+		l.n.mu.Lock()
+		names := slices.Collect(maps.Keys(l.n.topics))
+		l.n.mu.Unlock()
+		l.n.look(ctx, names)
+	}
+}
+
+func (l *lookout) checkSuspects(ctx context.Context) {
+	for await(ctx, l.haveSuspects) {
+		l.n.look(ctx, slices.Collect(maps.Keys(l.take(&l.suspects))))
+	}
+}
+
+func (l *lookout) listen(ctx context.Context, bus signalbus.Bus) {
+	subscription := bus.Subscribe(l.n.Refresh)
+	defer subscription.Close()
+	for await(ctx, l.havePending) && await(ctx, time.After(subscribeDelay)) {
+		var add, remove []string
+		for name, wanted := range l.take(&l.pending) {
+			if wanted {
+				add = append(add, name)
+			} else {
+				remove = append(remove, name)
+			}
+		}
+		if len(add) > 0 {
+			subscription.Add(add...)
+		}
+		if len(remove) > 0 {
+			subscription.Remove(remove...)
+		}
+	}
+}
+
+func (l *lookout) take(set *map[string]bool) map[string]bool {
+	l.n.mu.Lock()
+	defer l.n.mu.Unlock()
+	taken := *set
+	*set = map[string]bool{}
+	return taken
+}
+
+func nudge(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// await reports whether c delivered before ctx ended.
+func await[T any](ctx context.Context, c <-chan T) bool {
+	select {
+	case <-c:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,175 @@
+package taskstore
+
+import (
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Limits that hold in every store.
+const (
+	MaxName          = 255     // bytes in the name of a service, tool or node, or in a key
+	MaxMessage       = 2048    // bytes in a status message; a longer one is cut
+	MaxQuestions     = 10_000  // per task
+	MaxOpenQuestions = 256     // per task at one time
+	MaxSteps         = 100_000 // per task
+	MaxCrashes       = 3       // that a re-runnable task survives
+)
+
+// A NewTask asks for a task.
+type NewTask struct {
+	ID      string // from [NewID]
+	Service string
+	Owner   Owner
+	Tool    string
+	Key     string // optional idempotency key, unique per service and owner
+	Call    []byte
+
+	Node       string // the node that runs it at once; "" queues it
+	Promoted   bool   // Node is running it already
+	Hidden     bool
+	Rerunnable bool
+
+	Retention     time.Duration
+	MaxAge        time.Duration
+	MaxUnfinished int // the owner's limit, this task included
+}
+
+// Validate reports [ErrInvalid] unless every store can keep n.
+func (n *NewTask) Validate() error {
+	switch {
+	case !ValidID(n.ID):
+		return fmt.Errorf("%w: the ID is not from NewID", ErrInvalid)
+	case n.Owner == Owner{}:
+		return fmt.Errorf("%w: a task needs an owner", ErrInvalid)
+	case n.Service == "" || n.Tool == "":
+		return fmt.Errorf("%w: a task needs a service and a tool", ErrInvalid)
+	case n.Retention <= 0 || n.MaxAge <= 0 || n.MaxUnfinished <= 0:
+		return fmt.Errorf("%w: retention, maximum age and the owner's limit must be positive", ErrInvalid)
+	}
+	return ValidateNames(n.Service, n.Tool, n.Key, n.Node)
+}
+
+// ValidateNames reports [ErrInvalid] unless each name is at most [MaxName]
+// bytes of UTF-8 with no control character.
+func ValidateNames(names ...string) error {
+	for _, name := range names {
+		if len(name) > MaxName || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+			return fmt.Errorf("%w: name %.80q is not at most %d bytes of printable UTF-8", ErrInvalid, name, MaxName)
+		}
+	}
+	return nil
+}
+
+// A Write is what a store must commit, all or nothing.
+type Write struct {
+	Task    *Task
+	Parts   map[string][]byte
+	Outcome []byte
+}
+
+func (w *Write) setPart(name string, data []byte) {
+	if w.Parts == nil {
+		w.Parts = map[string][]byte{}
+	}
+	w.Parts[name] = data
+}
+
+// CheckQuota reports [ErrLimit] unless an owner with that many unfinished tasks
+// may have one more.
+func CheckQuota(unfinished, limit int) error {
+	if unfinished >= limit {
+		return fmt.Errorf("%w: you have %d unfinished tasks; wait for one to finish, or cancel one", ErrLimit, limit)
+	}
+	return nil
+}
+
+// Admit makes the first revision of a task whose owner has that many unfinished
+// ones. It is pure.
+func Admit(n NewTask, unfinished int, now time.Time) (Write, error) {
+	if err := n.Validate(); err != nil {
+		return Write{}, err
+	}
+	if err := CheckQuota(unfinished, n.MaxUnfinished); err != nil {
+		return Write{}, err
+	}
+	t := &Task{
+		ID: n.ID, Service: n.Service, Owner: n.Owner, Tool: n.Tool, Key: n.Key, Hidden: n.Hidden,
+		Revision: 1, Status: Working,
+		CreatedAt: now, UpdatedAt: now, ReadAt: now,
+		ExpiresAt: now.Add(wholeMilliseconds(n.MaxAge)), Retention: wholeMilliseconds(n.Retention),
+		Rerunnable: n.Rerunnable,
+	}
+	if n.Node == "" {
+		t.RunAt = now
+	} else {
+		t.Node, t.Attempt, t.Promoted = n.Node, 1, n.Promoted
+	}
+	return Write{Task: t, Parts: map[string][]byte{CallPart: n.Call}}, nil
+}
+
+// Apply is the state machine: it makes the revision of t that follows c, for a
+// caller confined to s. t is nil if there is no such task. A change with no
+// effect gives t's own revision, and then nothing need be written. It is pure.
+func Apply(s Scope, t *Task, c Change, now time.Time) (Write, error) {
+	if t == nil {
+		return Write{}, ErrNotFound
+	}
+	next := *t
+	next.ReadAt, next.Outcome = now, nil
+	if !s.Finds(&next) {
+		return Write{}, ErrNotFound
+	}
+	if _, answers := c.(Answer); answers && s.anyOwner {
+		return Write{}, fmt.Errorf("%w: only a task's owner answers its questions", ErrInvalid)
+	}
+	if t.Finished() {
+		return Write{}, ErrFinished
+	}
+
+	w := Write{Task: &next}
+	changed, err := c.apply(&w, now)
+	if err != nil {
+		return Write{}, err
+	}
+	if changed {
+		next.Revision++
+		if now.After(t.UpdatedAt) {
+			next.UpdatedAt = now
+		}
+		next.settle(now)
+	}
+	return w, nil
+}
+
+// settle derives what follows from the questions, whatever changed them.
+func (t *Task) settle(now time.Time) {
+	switch {
+	case t.Finished():
+		t.Node, t.RunAt, t.Parked, t.Open = "", time.Time{}, false, nil
+		t.ExpiresAt = t.UpdatedAt.Add(t.Retention)
+	case len(t.Open) > 0:
+		t.Status = InputRequired
+	default:
+		t.Status, t.Open = Working, nil
+		if t.Parked {
+			t.Parked, t.RunAt = false, now
+		}
+	}
+}
+
+func wholeMilliseconds(d time.Duration) time.Duration {
+	return max(d.Truncate(time.Millisecond), time.Millisecond)
+}
+
+// statusMessage makes any text fit to store.
+func statusMessage(s string) string {
+	s = strings.ToValidUTF8(s[:min(len(s), 2*MaxMessage)], "\uFFFD")
+	if len(s) <= MaxMessage {
+		return strings.Clone(s) // lets go of a large original
+	}
+	const mark = "…"
+	return strings.ToValidUTF8(s[:MaxMessage-len(mark)], "") + mark
+}

@@ -1,0 +1,183 @@
+package memstore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/tidwall/btree"
+
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+type account struct {
+	service string
+	owner   taskstore.Owner
+}
+
+func accountOf(t *taskstore.Task) account { return account{t.Service, t.Owner} }
+
+type accountKey struct {
+	account
+	key string
+}
+
+type tree = btree.BTreeG[*taskstore.Task]
+
+// An index holds the latest revision of each task, in the orders that queries need.
+type index struct {
+	newest   *tree
+	byOwner  *tree
+	byExpiry *tree
+	queued   *tree
+
+	leased     map[string]*taskstore.Task
+	keys       map[accountKey]string
+	unfinished map[account]int
+}
+
+func newIndex() index {
+	ordered := func(compare func(a, b *taskstore.Task) int) *tree {
+		less := func(a, b *taskstore.Task) bool {
+			if c := compare(a, b); c != 0 {
+				return c < 0
+			}
+			return a.ID < b.ID
+		}
+		return btree.NewBTreeGOptions(less, btree.Options{NoLocks: true})
+	}
+	owners := func(a, b *taskstore.Task) int { return strings.Compare(a.Owner.String(), b.Owner.String()) }
+	return index{
+		newest:   ordered(func(_, _ *taskstore.Task) int { return 0 }),
+		byOwner:  ordered(owners),
+		byExpiry: ordered(func(a, b *taskstore.Task) int { return a.ExpiresAt.Compare(b.ExpiresAt) }),
+		queued:   ordered(func(a, b *taskstore.Task) int { return cmp.Or(strings.Compare(a.Tool, b.Tool), owners(a, b)) }),
+
+		leased:     map[string]*taskstore.Task{},
+		keys:       map[accountKey]string{},
+		unfinished: map[account]int{},
+	}
+}
+
+func (x *index) add(t *taskstore.Task) {
+	x.newest.Set(t)
+	x.byOwner.Set(t)
+	x.byExpiry.Set(t)
+	if t.Queued() {
+		x.queued.Set(t)
+	}
+	if t.Node != "" {
+		x.leased[t.ID] = t
+	}
+	if t.Key != "" {
+		x.keys[accountKey{accountOf(t), t.Key}] = t.ID
+	}
+	if !t.Finished() {
+		x.unfinished[accountOf(t)]++
+	}
+}
+
+func (x *index) replace(old, t *taskstore.Task) {
+	x.removeState(old)
+	x.add(t)
+}
+
+func (x *index) remove(t *taskstore.Task) {
+	x.removeState(t)
+	x.newest.Delete(t)
+	x.byOwner.Delete(t)
+	delete(x.keys, accountKey{accountOf(t), t.Key})
+}
+
+// removeState removes the entries whose place depends on the revision.
+func (x *index) removeState(t *taskstore.Task) {
+	x.byExpiry.Delete(t)
+	if t.Queued() {
+		x.queued.Delete(t)
+	}
+	delete(x.leased, t.ID)
+	if holder := accountOf(t); !t.Finished() {
+		if x.unfinished[holder]--; x.unfinished[holder] == 0 {
+			delete(x.unfinished, holder)
+		}
+	}
+}
+
+// afterAll sorts after every ID and owner.
+const afterAll = "\xff"
+
+// List implements [taskstore.TaskStore].
+func (s *Store) List(_ context.Context, scope taskstore.Scope, q taskstore.Query, limit int) ([]*taskstore.Task, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	now := now()
+	var selected iter.Seq[*taskstore.Task]
+	switch q := q.(type) {
+	case taskstore.Newest:
+		selected = s.index.selectNewest(scope, q, now)
+	case taskstore.Queued:
+		selected = s.index.selectQueued(q, now)
+	case taskstore.Leased:
+		selected = s.index.selectLeased(func(node string) bool { return node == q.Node })
+	case taskstore.Abandoned:
+		selected = s.index.selectLeased(func(node string) bool { return !s.nodes[node].ExpiresAt.After(q.AsOf) })
+	case taskstore.Expired:
+		selected = func(yield func(*taskstore.Task) bool) {
+			s.index.byExpiry.Scan(func(t *taskstore.Task) bool { return !t.ExpiresAt.After(now) && yield(t) })
+		}
+	default:
+		return nil, fmt.Errorf("%w: unknown query %T", taskstore.ErrInvalid, q)
+	}
+
+	var tasks []*taskstore.Task
+	for t := range selected {
+		if len(tasks) >= limit {
+			break
+		}
+		if scope.Contains(t) {
+			tasks = append(tasks, readAt(t, now))
+		}
+	}
+	return tasks, nil
+}
+
+func (x *index) selectNewest(scope taskstore.Scope, q taskstore.Newest, now time.Time) iter.Seq[*taskstore.Task] {
+	owner, confined := scope.Owner()
+	order := x.newest
+	if confined {
+		order = x.byOwner
+	}
+	return func(yield func(*taskstore.Task) bool) {
+		order.Descend(&taskstore.Task{Owner: owner, ID: cmp.Or(q.Before, afterAll)}, func(t *taskstore.Task) bool {
+			if confined && t.Owner != owner {
+				return false
+			}
+			return t.ID == q.Before || q.SkipHidden && t.Hidden || !scope.Finds(readAt(t, now)) || yield(t)
+		})
+	}
+}
+
+func (x *index) selectQueued(q taskstore.Queued, now time.Time) iter.Seq[*taskstore.Task] {
+	from := &taskstore.Task{Tool: q.AfterTool + "\x00"}
+	if q.Tool != "" {
+		from = &taskstore.Task{Tool: q.Tool, Owner: q.AfterOwner, ID: afterAll}
+	}
+	return func(yield func(*taskstore.Task) bool) {
+		x.queued.Ascend(from, func(t *taskstore.Task) bool {
+			return (q.Tool == "" || t.Tool == q.Tool) && (t.RunAt.After(now) || yield(t))
+		})
+	}
+}
+
+func (x *index) selectLeased(heldBy func(node string) bool) iter.Seq[*taskstore.Task] {
+	return func(yield func(*taskstore.Task) bool) {
+		for _, t := range x.leased {
+			if heldBy(t.Node) && !yield(t) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,198 @@
+package taskstore
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/mcptasks/mcptasks/signalbus"
+)
+
+// A Notifier tells this process when tasks change: at once for the store's own
+// commits, on a signal for other processes' commits, and in any case at the next
+// poll, which is one read however many watch. It runs goroutines only while
+// there is something to watch or publish.
+type Notifier struct {
+	changes   ChangeReader
+	opts      NotifierOptions
+	publisher *publisher // nil with no bus
+
+	mu      sync.Mutex
+	topics  map[string]*topic
+	lookout *lookout // nil while topics is empty
+}
+
+// A ChangeReader is given revisions by task ID, and returns the tasks that have
+// a later one, with nil for each that no longer exists.
+type ChangeReader func(ctx context.Context, known map[string]int64) (map[string]*Task, error)
+
+// NotifierOptions configures a [Notifier].
+type NotifierOptions struct {
+	// Bus carries signals between processes. Nil leaves it to the poll.
+	Bus signalbus.Bus
+	// PollInterval is the longest that a change goes unnoticed. Default 1 s.
+	PollInterval time.Duration
+	// Logger hears of signals that could not be sent. Default [slog.Default].
+	Logger *slog.Logger
+}
+
+// A topic is one task, or one service's queue. A task's topic is its ID.
+type topic struct {
+	revision int64 // the latest that every watcher has
+	watchers []*watcher
+}
+
+type watcher struct{ notify func(*Task) }
+
+// NewNotifier returns the notifier for one store.
+func NewNotifier(changes ChangeReader, opts *NotifierOptions) *Notifier {
+	n := &Notifier{changes: changes, topics: map[string]*topic{}}
+	if opts != nil {
+		n.opts = *opts
+	}
+	if n.opts.PollInterval <= 0 {
+		n.opts.PollInterval = time.Second
+	}
+	if n.opts.Bus != nil {
+		n.publisher = &publisher{bus: n.opts.Bus, logger: cmp.Or(n.opts.Logger, slog.Default())}
+	}
+	return n
+}
+
+// Committed is how a store reports each task that it has written.
+func (n *Notifier) Committed(t *Task) {
+	if t.Revision > 1 { // nobody can be watching a new task
+		n.deliver(t.ID, t)
+		n.publisher.add(t.ID)
+	}
+	if t.Queued() {
+		queue := queueTopic(t.Service)
+		n.deliver(queue, nil)
+		n.publisher.add(queue)
+	}
+}
+
+// Deleted is how a store reports an unfinished task that it has deleted.
+func (n *Notifier) Deleted(id string) {
+	n.deliver(id, nil)
+	n.publisher.add(id)
+}
+
+// Watch calls changed with later revisions of t, or nil once t is deleted, until
+// stop is called. Revisions may be skipped or repeated, and concurrent calls may
+// arrive out of order. changed must not block.
+//
+// A change made between reading t and watching it is found by the next poll, or
+// sooner by [Notifier.Refresh].
+func (n *Notifier) Watch(t *Task, changed func(*Task)) (stop func()) {
+	return n.watch(t.ID, t.Revision, changed)
+}
+
+// WatchQueue calls wake whenever the service may have a task to claim, and at
+// each poll, until stop is called. wake must not block.
+func (n *Notifier) WatchQueue(service string, wake func()) (stop func()) {
+	return n.watch(queueTopic(service), 0, func(*Task) { wake() })
+}
+
+// Refresh looks for changes to a watched task now.
+func (n *Notifier) Refresh(id string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.topics[id] != nil {
+		n.lookout.suspect(id)
+	}
+}
+
+// Flush waits until the signals for past commits have been sent or given up on,
+// or ctx ends. A process calls it before it exits.
+func (n *Notifier) Flush(ctx context.Context) { n.publisher.flush(ctx) }
+
+func (n *Notifier) watch(name string, revision int64, notify func(*Task)) (stop func()) {
+	w := &watcher{notify}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.lookout == nil {
+		n.lookout = startLookout(n)
+	}
+	tp := n.topics[name]
+	if tp == nil {
+		tp = &topic{revision: revision}
+		n.topics[name] = tp
+		n.lookout.subscribe(name, true)
+	}
+	tp.revision = min(tp.revision, revision)
+	tp.watchers = append(tp.watchers, w)
+	return sync.OnceFunc(func() { n.unwatch(name, tp, w) })
+}
+
+func (n *Notifier) unwatch(name string, tp *topic, w *watcher) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	// A copy, since deliver reads the old slice without the lock.
+	tp.watchers = slices.DeleteFunc(slices.Clone(tp.watchers), func(x *watcher) bool { return x == w })
+	if len(tp.watchers) > 0 {
+		return
+	}
+	delete(n.topics, name)
+	n.lookout.subscribe(name, false)
+	if len(n.topics) == 0 {
+		n.lookout.stop()
+		n.lookout = nil
+	}
+}
+
+func (n *Notifier) deliver(name string, t *Task) {
+	var watchers []*watcher
+	n.mu.Lock()
+	if tp := n.topics[name]; tp != nil && (t == nil || t.Revision > tp.revision) {
+		watchers = tp.watchers
+		if t != nil {
+			tp.revision = t.Revision
+		}
+	}
+	n.mu.Unlock()
+	for _, w := range watchers {
+		w.notify(t)
+	}
+}
+
+// look wakes the named queues and delivers what has changed in the named tasks.
+func (n *Notifier) look(ctx context.Context, names []string) {
+	known := make(map[string]int64, len(names))
+	var queues []string
+	n.mu.Lock()
+	for _, name := range names {
+		switch tp := n.topics[name]; {
+		case tp == nil:
+		case tp.revision == 0:
+			queues = append(queues, name)
+		default:
+			known[name] = tp.revision
+		}
+	}
+	n.mu.Unlock()
+
+	for _, name := range queues {
+		n.deliver(name, nil)
+	}
+	if len(known) == 0 {
+		return
+	}
+	changed, err := n.changes(ctx, known)
+	if err != nil {
+		return // the next poll asks again
+	}
+	for id, t := range changed {
+		n.deliver(id, t)
+	}
+}
+
+func queueTopic(service string) string {
+	sum := sha256.Sum256([]byte(service))
+	return "queue_" + hex.EncodeToString(sum[:8])
+}
