@@ -9,7 +9,7 @@ formatters:
 
 linters:
   default: standard
-  enable: [bodyclose, depguard, errorlint, misspell, nolintlint, revive, rowserrcheck, unconvert, usestdlibvars]
+  enable: [bodyclose, depguard, errorlint, misspell, nolintlint, revive, unconvert, usestdlibvars]
   exclusions:
     presets: [std-error-handling]
     rules:

@@ -1,0 +1,173 @@
+// Package migrations creates and upgrades the tables that gormstore uses.
+//
+// Call [Up] at start-up. It is safe when many processes do so at once, and
+// changes nothing when the schema is current. A host with its own migration tool
+// takes the SQL from [Scripts]; one that uses AutoMigrate, gormstore.Models.
+package migrations
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"hash/fnv"
+
+	"gorm.io/gorm"
+
+	"github.com/mcptasks/mcptasks/internal/sqldb"
+)
+
+// Options says where the tables go. Give gormstore the same values.
+type Options struct {
+	// Table names the tasks table, and starts the names of the three beside it.
+	// Default "mcp_tasks".
+	Table string
+	// Schema is a Postgres schema, created if it is missing. By default the
+	// connection's search path decides.
+	Schema string
+}
+
+func (o *Options) orDefault() Options {
+	if o == nil {
+		return Options{}
+	}
+	return *o
+}
+
+// Up brings the schema to the latest version. It leaves a newer one alone, and
+// fails only if that schema has declared this code too old.
+func Up(ctx context.Context, db *gorm.DB, opts *Options) error {
+	return migrate(ctx, db, opts, func(version int) (int, error) { return max(version, sqldb.SchemaVersion), nil })
+}
+
+// Down undoes the newest applied version, if there is one. Undoing the first
+// drops the tables, with every task in them.
+func Down(ctx context.Context, db *gorm.DB, opts *Options) error {
+	return migrate(ctx, db, opts, func(version int) (int, error) {
+		if version > sqldb.SchemaVersion {
+			return 0, fmt.Errorf("version %d can be undone only by the newer mcptasks that applied it", version)
+		}
+		return max(version-1, 0), nil
+	})
+}
+
+// A State says how far a database has been migrated.
+type State struct {
+	Version int // the newest applied; 0 if there is no schema
+	Latest  int // the newest that this package has
+}
+
+// Status reads the state, and changes nothing.
+func Status(ctx context.Context, gormDB *gorm.DB, opts *Options) (State, error) {
+	o := opts.orDefault()
+	state := State{Latest: sqldb.SchemaVersion}
+	db, err := sqldb.From(gormDB, o.Schema, o.Table)
+	if err == nil {
+		err = db.WhileBusy(ctx, func() (err error) {
+			state.Version, _, err = db.Version(ctx, db.Pool)
+			return err
+		})
+	}
+	return state, wrap(err)
+}
+
+func wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("migrations: %w", err)
+}
+
+// migrate moves the schema to the version that target gives for the current
+// one. All of it happens on one connection, in one transaction that holds the
+// lock, so it needs no pool of two and no session state.
+func migrate(ctx context.Context, gormDB *gorm.DB, opts *Options, target func(version int) (int, error)) error {
+	o := opts.orDefault()
+	db, err := sqldb.From(gormDB, o.Schema, o.Table)
+	if err != nil {
+		return wrap(err)
+	}
+	if err := db.PrepareFile(ctx); err != nil {
+		return wrap(err)
+	}
+	return wrap(db.WhileBusy(ctx, func() error {
+		return locked(ctx, db, func(conn *sql.Conn) error {
+			version, readableFrom, err := db.Version(ctx, conn)
+			if err != nil {
+				return err
+			}
+			if err := db.CheckReadable(version, readableFrom); err != nil {
+				return err
+			}
+			wanted, err := target(version)
+			if err != nil {
+				return err
+			}
+			return apply(ctx, db.Layout, conn, version, wanted)
+		})
+	}))
+}
+
+func locked(ctx context.Context, db *sqldb.DB, do func(*sql.Conn) error) (err error) {
+	conn, err := db.Pool.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	begin := "BEGIN IMMEDIATE"
+	if db.Dialect == sqldb.Postgres {
+		// Read committed, to see what the lock's last holder did.
+		begin = "BEGIN ISOLATION LEVEL READ COMMITTED; " + advisoryLock(db.Tasks())
+	}
+	defer func() {
+		if err != nil {
+			_, _ = conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK") // fails if it never began
+		}
+	}()
+	if _, err := conn.ExecContext(ctx, begin); err != nil {
+		return err
+	}
+	if err := do(conn); err != nil {
+		return err
+	}
+	_, err = conn.ExecContext(ctx, "COMMIT")
+	return err
+}
+
+func advisoryLock(name string) string {
+	h := fnv.New64a()
+	_, _ = h.Write([]byte("mcptasks " + name))
+	return fmt.Sprintf("SELECT pg_advisory_xact_lock(%d)", h.Sum64()>>1)
+}
+
+func apply(ctx context.Context, l sqldb.Layout, conn *sql.Conn, version, wanted int) error {
+	if version == 0 && wanted > 0 && l.Schema != "" {
+		if err := ensureSchema(ctx, l, conn); err != nil {
+			return err
+		}
+	}
+	for ; version < wanted; version++ {
+		if _, err := conn.ExecContext(ctx, render(l, version+1, "up")); err != nil {
+			return fmt.Errorf("applying version %d: %w", version+1, err)
+		}
+	}
+	for ; version > wanted; version-- {
+		if _, err := conn.ExecContext(ctx, render(l, version, "down")); err != nil {
+			return fmt.Errorf("undoing version %d: %w", version, err)
+		}
+	}
+	return nil
+}
+
+// ensureSchema looks first, because even IF NOT EXISTS needs the right to create.
+func ensureSchema(ctx context.Context, l sqldb.Layout, conn *sql.Conn) error {
+	// Other tables' migrations may want the same schema.
+	if _, err := conn.ExecContext(ctx, advisoryLock("schema "+l.Schema)); err != nil {
+		return err
+	}
+	err := conn.QueryRowContext(ctx, `SELECT 1 FROM pg_namespace WHERE nspname = $1`, l.Schema).Scan(new(int))
+	if errors.Is(err, sql.ErrNoRows) {
+		_, err = conn.ExecContext(ctx, createSchema(l))
+	}
+	return err
+}

@@ -1,0 +1,50 @@
+package migrations
+
+import (
+	"embed"
+	"fmt"
+	"strings"
+	"text/template"
+
+	"github.com/mcptasks/mcptasks/internal/sqldb"
+)
+
+//go:embed sql
+var files embed.FS
+
+// A Script is the SQL of one schema version. Each script keeps the version
+// table itself, so it is complete whatever tool runs it.
+type Script struct {
+	Version int
+	Up      string
+	Down    string
+}
+
+// Scripts returns every version's SQL, oldest first, for a host that migrates
+// with its own tool. dialect is a GORM dialect name: "postgres" or "sqlite".
+func Scripts(dialect string, opts *Options) ([]Script, error) {
+	o := opts.orDefault()
+	layout, err := sqldb.NewLayout(dialect, o.Schema, o.Table)
+	if err != nil {
+		return nil, fmt.Errorf("migrations: %w", err)
+	}
+	scripts := make([]Script, sqldb.SchemaVersion)
+	for i := range scripts {
+		scripts[i] = Script{Version: i + 1, Up: render(layout, i+1, "up"), Down: render(layout, i+1, "down")}
+	}
+	if layout.Schema != "" {
+		scripts[0].Up = createSchema(layout) + ";\n\n" + scripts[0].Up
+	}
+	return scripts, nil
+}
+
+func createSchema(l sqldb.Layout) string { return "CREATE SCHEMA IF NOT EXISTS " + l.Quote(l.Schema) }
+
+func render(l sqldb.Layout, version int, direction string) string {
+	var script strings.Builder
+	t := template.Must(template.ParseFS(files, fmt.Sprintf("sql/%s/%d.%s.sql", l.Dialect, version, direction)))
+	if err := t.Execute(&script, l); err != nil {
+		panic(err) // the templates are embedded, and tested
+	}
+	return script.String()
+}

@@ -1,0 +1,4 @@
+DROP TABLE {{.Versions}};
+DROP TABLE {{.Nodes}};
+DROP TABLE {{.Parts}};
+DROP TABLE {{.Tasks}};

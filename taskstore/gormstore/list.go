@@ -1,0 +1,141 @@
+package gormstore
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+// A filter builds a condition on the task t.
+type filter struct {
+	terms []string
+	args  []any
+}
+
+func (f *filter) and(term string, args ...any) {
+	f.terms, f.args = append(f.terms, term), append(f.args, args...)
+}
+
+func (f *filter) String() string { return strings.Join(f.terms, " AND ") }
+
+func scopeFilter(scope taskstore.Scope) (*filter, error) {
+	f := &filter{terms: []string{"1 = 1"}}
+	service, confined := scope.Service()
+	if confined {
+		f.and("t.service = ?", service)
+	}
+	if owner, confined := scope.Owner(); confined {
+		f.and("t.owner = ?", owner.String())
+	}
+	return f, taskstore.ValidateNames(service)
+}
+
+// List implements [taskstore.TaskStore].
+func (s *Store) List(ctx context.Context, scope taskstore.Scope, q taskstore.Query, limit int) ([]*taskstore.Task, error) {
+	f, err := scopeFilter(scope)
+	if err != nil {
+		return nil, err
+	}
+	order, err := s.narrow(f, q)
+	if err != nil {
+		return nil, err
+	}
+	var tasks []*taskstore.Task
+	h := newHeaderScanner()
+	err = s.scanHeaders(ctx, h, "", f.String()+order+" LIMIT ?", append(f.args, max(limit, 0)), func() error {
+		t, err := h.task()
+		tasks = append(tasks, t)
+		return err
+	})
+	if err != nil {
+		return nil, wrap(err)
+	}
+	return tasks, nil
+}
+
+// narrow adds q's conditions to f, and returns its ORDER BY clause.
+func (s *Store) narrow(f *filter, q taskstore.Query) (order string, err error) {
+	now := s.engine.now()
+	switch q := q.(type) {
+	case taskstore.Newest:
+		f.and("(t.active_owner IS NOT NULL OR t.expires_at > " + now + ")")
+		if q.Before != "" {
+			f.and("t.id < ?", q.Before)
+		}
+		if q.SkipHidden {
+			// Quotes inside JSON strings are escaped, so no stored text can look like this.
+			f.and(`t.details NOT LIKE '%"hidden":true%'`)
+		}
+		return " ORDER BY t.id DESC", taskstore.ValidateNames(q.Before)
+	case taskstore.Queued:
+		f.and("t.run_at <= " + now)
+		if q.Tool != "" {
+			f.and("t.queued_tool = ? AND t.owner > ?", q.Tool, q.AfterOwner.String())
+		} else {
+			f.and("t.queued_tool > ?", q.AfterTool)
+		}
+		return " ORDER BY t.queued_tool, t.owner, t.id", taskstore.ValidateNames(q.Tool, q.AfterTool)
+	case taskstore.Leased:
+		f.and("t.node = ?", q.Node)
+		return "", taskstore.ValidateNames(q.Node)
+	case taskstore.Abandoned:
+		f.and("t.node > '' AND t.node NOT IN (SELECT n.id FROM "+s.db.Nodes()+" n WHERE n.expires_at > ?)", q.AsOf.UnixMilli())
+		return " ORDER BY t.node", nil
+	case taskstore.Expired:
+		f.and("t.expires_at <= " + now)
+		return " ORDER BY t.expires_at", nil
+	}
+	return "", fmt.Errorf("%w: unknown query %T", taskstore.ErrInvalid, q)
+}
+
+func countUnfinished(tasksTable, service, owner string) string {
+	return `SELECT count(*) FROM ` + tasksTable + ` u WHERE u.service = ` + service + ` AND u.active_owner = ` + owner
+}
+
+// Unfinished implements [taskstore.TaskStore].
+func (s *Store) Unfinished(ctx context.Context, service string, o taskstore.Owner) (n int, err error) {
+	if err := taskstore.ValidateNames(service); err != nil {
+		return 0, err
+	}
+	err = s.engine.query(ctx, countUnfinished(s.db.Tasks(), "?", "?"), []any{service, o.String()},
+		func(rows *sql.Rows) error { return rows.Scan(&n) })
+	return n, wrap(err)
+}
+
+// Delete implements [taskstore.TaskStore].
+func (s *Store) Delete(ctx context.Context, scope taskstore.Scope, ids ...string) (int, error) {
+	// The scope is checked here and not in SQL, where it would tempt the planner
+	// away from the primary key. A task's service and owner never change.
+	ids = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !taskstore.ValidID(id) })
+	total := 0
+	for ids := range slices.Chunk(ids, maxBatchOps) {
+		var inScope []string
+		h := newHeaderScanner()
+		where, args := s.engine.in("t.id", ids)
+		err := s.scanHeaders(ctx, h, "", where, args, func() error {
+			owner, _ := taskstore.ParseOwner(h.owner) // a damaged row can be deleted too
+			if scope.Contains(&taskstore.Task{Service: h.service, Owner: owner}) {
+				inScope = append(inScope, h.id)
+			}
+			return nil
+		})
+		var deleted []deletedRow
+		if err == nil && len(inScope) > 0 {
+			deleted, err = s.engine.delete(ctx, inScope)
+		}
+		if err != nil {
+			return total, wrap(err)
+		}
+		total += len(deleted)
+		for _, d := range deleted {
+			if d.unfinished {
+				s.notifier.Deleted(d.id)
+			}
+		}
+	}
+	return total, nil
+}

@@ -1,0 +1,84 @@
+package gormstore
+
+import (
+	"gorm.io/gorm"
+	"gorm.io/gorm/schema"
+
+	"github.com/mcptasks/mcptasks/internal/sqldb"
+)
+
+// Models returns the GORM models of the store's tables, for a host that prefers
+// db.AutoMigrate(gormstore.Models()...) to package migrations. With a custom
+// table name, migrate each model under its own: db.Table("jobs_parts").
+//
+// The models define the schema. Write tasks only through a [Store].
+func Models() []any { return []any{&TaskModel{}, &PartModel{}, &NodeModel{}, &VersionModel{}} }
+
+// TaskModel is a task's header and outcome. Times are Unix milliseconds.
+type TaskModel struct {
+	ID        exact  `gorm:"column:id;primaryKey;not null;index:,composite:owner,priority:3;index:,composite:queued,priority:4"`
+	Service   exact  `gorm:"column:service;not null;index:,composite:owner,priority:2;index:,composite:expiry,priority:1;index:,composite:active,priority:1;index:,composite:leased,priority:1;index:,composite:queued,priority:1"`
+	Owner     exact  `gorm:"column:owner;not null;index:,composite:owner,priority:1;index:,composite:queued,priority:3"`
+	Tool      exact  `gorm:"column:tool;not null"`
+	DedupeKey *exact `gorm:"column:dedupe_key;index:,composite:dedupe,unique,where:dedupe_key IS NOT NULL"`
+	Status    exact  `gorm:"column:status;not null"`
+	Revision  int64  `gorm:"column:revision;not null"`
+	Node      *exact `gorm:"column:node;index:,composite:leased,priority:2,where:node IS NOT NULL"`
+
+	// Copies of Owner while unfinished and of Tool while queued. A query on one
+	// of them matches one small index only, whatever the planner's statistics.
+	ActiveOwner *exact `gorm:"column:active_owner;index:,composite:active,priority:2,where:active_owner IS NOT NULL"`
+	QueuedTool  *exact `gorm:"column:queued_tool;index:,composite:queued,priority:2,where:queued_tool IS NOT NULL"`
+
+	RunAt     int64  `gorm:"column:run_at;not null"`
+	CreatedAt int64  `gorm:"column:created_at;not null;autoCreateTime:false"`
+	UpdatedAt int64  `gorm:"column:updated_at;not null;autoUpdateTime:false"`
+	ExpiresAt int64  `gorm:"column:expires_at;not null;index:,composite:expiry,priority:2"`
+	Details   string `gorm:"column:details;not null"` // JSON: the fields that no query needs
+	Outcome   []byte `gorm:"column:outcome"`
+}
+
+// PartModel is one large piece of a task: its call, a question, an answer, a step.
+type PartModel struct {
+	TaskID exact  `gorm:"column:task_id;primaryKey;not null"`
+	Name   exact  `gorm:"column:name;primaryKey;not null"`
+	Data   []byte `gorm:"column:data;not null"`
+}
+
+// NodeModel is a node's lease.
+type NodeModel struct {
+	ID        exact  `gorm:"column:id;primaryKey;not null"`
+	Service   exact  `gorm:"column:service;not null"`
+	Tools     string `gorm:"column:tools;not null"` // a JSON array
+	RenewedAt int64  `gorm:"column:renewed_at;not null"`
+	ExpiresAt int64  `gorm:"column:expires_at;not null"`
+}
+
+// VersionModel is an applied migration.
+type VersionModel struct {
+	Version      int64 `gorm:"column:version;primaryKey;not null;autoIncrement:false"`
+	ReadableFrom int64 `gorm:"column:readable_from;not null"` // the oldest version whose code may use it
+}
+
+// TableName returns "mcp_tasks".
+func (TaskModel) TableName() string { return sqldb.DefaultTable }
+
+// TableName returns "mcp_tasks_parts".
+func (PartModel) TableName() string { return sqldb.DefaultTable + sqldb.PartsSuffix }
+
+// TableName returns "mcp_tasks_nodes".
+func (NodeModel) TableName() string { return sqldb.DefaultTable + sqldb.NodesSuffix }
+
+// TableName returns "mcp_tasks_versions".
+func (VersionModel) TableName() string { return sqldb.DefaultTable + sqldb.VersionsSuffix }
+
+// exact is text that compares and sorts byte for byte.
+type exact string
+
+// GormDBDataType gives AutoMigrate the column's type.
+func (exact) GormDBDataType(db *gorm.DB, _ *schema.Field) string {
+	if sqldb.Dialect(db.Name()) == sqldb.Postgres {
+		return `text COLLATE "C"`
+	}
+	return "text"
+}

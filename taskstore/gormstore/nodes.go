@@ -1,0 +1,56 @@
+package gormstore
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"time"
+
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+// Renew implements [taskstore.TaskStore].
+func (s *Store) Renew(ctx context.Context, n taskstore.Node, lease time.Duration) error {
+	if err := taskstore.ValidateNames(n.ID, n.Service); err != nil {
+		return err
+	}
+	tools, err := json.Marshal(n.Tools)
+	if err != nil {
+		return wrap(err)
+	}
+	now := s.engine.now()
+	err = s.exec(ctx, `INSERT INTO `+s.db.Nodes()+` (id, service, tools, renewed_at, expires_at) VALUES (?, ?, ?, `+now+`, `+now+` + ?)
+		ON CONFLICT (id) DO UPDATE SET tools = excluded.tools, renewed_at = excluded.renewed_at, expires_at = excluded.expires_at`,
+		n.ID, n.Service, string(tools), lease.Milliseconds())
+	if err != nil {
+		return err
+	}
+	return s.exec(ctx, `DELETE FROM `+s.db.Nodes()+` WHERE expires_at < `+now+` - ?`, taskstore.NodeRetention.Milliseconds())
+}
+
+func (s *Store) exec(ctx context.Context, statement string, args ...any) error {
+	return wrap(s.engine.exec(ctx, statement, args))
+}
+
+// Nodes implements [taskstore.TaskStore].
+func (s *Store) Nodes(ctx context.Context, scope taskstore.Scope) ([]taskstore.Node, error) {
+	service, confined := scope.Service()
+	var live []taskstore.Node
+	query := `SELECT id, service, tools, renewed_at, expires_at FROM ` + s.db.Nodes() + ` WHERE expires_at > ` + s.engine.now()
+	err := s.engine.query(ctx, query, nil, func(rows *sql.Rows) error {
+		var n taskstore.Node
+		var tools []byte
+		var renewedAt, expiresAt int64
+		if err := rows.Scan(&n.ID, &n.Service, &tools, &renewedAt, &expiresAt); err != nil || confined && n.Service != service {
+			return err
+		}
+		n.RenewedAt, n.ExpiresAt = time.UnixMilli(renewedAt), time.UnixMilli(expiresAt)
+		err := json.Unmarshal(tools, &n.Tools)
+		live = append(live, n)
+		return err
+	})
+	if err != nil {
+		return nil, wrap(err)
+	}
+	return live, nil
+}

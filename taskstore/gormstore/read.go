@@ -1,0 +1,201 @@
+package gormstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+// maxShared is the largest payload that a grouped read loads. A larger one is
+// loaded by its own caller, after the owner check, and holds up nobody.
+const maxShared = 32 << 10
+
+// A readOp asks for a task with its outcome or, if it has names, for parts.
+type readOp struct {
+	ticket
+	id    string
+	names []string
+
+	task     *taskstore.Task
+	payloads map[string]payload // by part name
+	outcome  payload
+}
+
+// A payload is a stored value's length, and the value unless it is large.
+type payload struct {
+	length int
+	data   []byte
+}
+
+func (p payload) leftOut() bool { return p.length > maxShared }
+
+func payloadColumns(column string) string {
+	return `coalesce(length(` + column + `), 0), CASE WHEN length(` + column + `) <= ` + strconv.Itoa(maxShared) + ` THEN ` + column + ` END`
+}
+
+// Get implements [taskstore.TaskStore].
+func (s *Store) Get(ctx context.Context, scope taskstore.Scope, id string) (*taskstore.Task, error) {
+	if !taskstore.ValidID(id) {
+		return nil, taskstore.ErrNotFound
+	}
+	op := &readOp{ticket: newTicket(ctx, 0), id: id}
+	if err := s.reads.do(op); err != nil {
+		return nil, err
+	}
+	if !scope.Finds(op.task) {
+		return nil, taskstore.ErrNotFound
+	}
+	t := *op.task
+	outcome, err := s.load(ctx, op.outcome, `SELECT outcome FROM `+s.db.Tasks()+` WHERE id = ?`, id)
+	if err != nil {
+		return nil, err
+	}
+	t.Outcome = outcome
+	return &t, nil
+}
+
+// Parts implements [taskstore.TaskStore].
+func (s *Store) Parts(ctx context.Context, t *taskstore.Task, names ...string) (map[string][]byte, error) {
+	if err := taskstore.ValidateNames(names...); err != nil {
+		return nil, err
+	}
+	parts := make(map[string][]byte, len(names))
+	for names := range slices.Chunk(names, maxBatchBytes/maxShared) {
+		op := &readOp{ticket: newTicket(ctx, len(names)*maxShared), id: t.ID, names: names}
+		if err := s.reads.do(op); err != nil {
+			return nil, err
+		}
+		for name, p := range op.payloads {
+			data, err := s.load(ctx, p, `SELECT data FROM `+s.db.Parts()+` WHERE task_id = ? AND name = ?`, t.ID, name)
+			if err != nil {
+				return nil, err
+			}
+			parts[name] = data
+		}
+	}
+	return parts, nil
+}
+
+// load returns p's value, running query for it if it was left out.
+func (s *Store) load(ctx context.Context, p payload, query string, args ...any) ([]byte, error) {
+	if !p.leftOut() {
+		return p.data, nil
+	}
+	err := s.engine.query(ctx, query, args, func(rows *sql.Rows) error { return rows.Scan(&p.data) })
+	if err == nil && p.data == nil {
+		err = taskstore.ErrNotFound // deleted meanwhile
+	}
+	return p.data, wrap(err)
+}
+
+func (s *Store) readBatch(ops []*readOp) {
+	var forTasks, forParts []*readOp
+	for _, op := range ops {
+		if op.names == nil {
+			forTasks = append(forTasks, op)
+		} else {
+			forParts = append(forParts, op)
+		}
+	}
+	serve(forTasks, s.readTasks)
+	serve(forParts, s.readParts)
+}
+
+func serve(ops []*readOp, read func(context.Context, []*readOp) error) {
+	if len(ops) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
+	defer cancel()
+	err := read(ctx, ops)
+	if err != nil && ctx.Err() == nil {
+		err = read(ctx, ops) // the pool has dropped a dead connection by now
+	}
+	if damaged := new(damagedRow); errors.As(err, &damaged) && len(ops) > 1 {
+		serve(ops[:len(ops)/2], read)
+		serve(ops[len(ops)/2:], read)
+		return
+	}
+	for _, op := range ops {
+		op.finish(err)
+	}
+}
+
+func (s *Store) readTasks(ctx context.Context, ops []*readOp) error {
+	byID := make(map[string][]*readOp, len(ops))
+	for _, op := range ops {
+		byID[op.id] = append(byID[op.id], op)
+	}
+	var outcome payload
+	h := newHeaderScanner(&outcome.length, &outcome.data)
+	where, args := s.engine.in("t.id", slices.Collect(maps.Keys(byID)))
+	return s.scanHeaders(ctx, h, ", "+payloadColumns("t.outcome"), where, args, func() error {
+		t, err := h.task()
+		for _, op := range byID[h.id] {
+			op.task, op.outcome = t, outcome
+		}
+		return err
+	})
+}
+
+func (s *Store) readParts(ctx context.Context, ops []*readOp) error {
+	byKey := map[partKey][]*readOp{}
+	for _, op := range ops {
+		op.payloads = make(map[string]payload, len(op.names))
+		for _, name := range op.names {
+			key := partKey{op.id, name}
+			byKey[key] = append(byKey[key], op)
+		}
+	}
+	where, args := s.engine.among(slices.Collect(maps.Keys(byKey)))
+	query := `SELECT p.task_id, p.name, ` + payloadColumns("p.data") + ` FROM ` + s.db.Parts() + ` p WHERE ` + where
+	return s.engine.query(ctx, query, args, func(rows *sql.Rows) error {
+		var key partKey
+		var p payload
+		err := rows.Scan(&key.taskID, &key.name, &p.length, &p.data)
+		for _, op := range byKey[key] {
+			op.payloads[key.name] = p
+		}
+		return err
+	})
+}
+
+// scanHeaders scans each task t that a condition selects into h, and calls each.
+func (s *Store) scanHeaders(ctx context.Context, h *headerScanner, extraColumns, where string, args []any, each func() error) error {
+	query := `SELECT ` + headerColumns + `, ` + s.engine.clockColumns() + extraColumns + ` FROM ` + s.db.Tasks() + ` t WHERE ` + where
+	return s.engine.query(ctx, query, args, func(rows *sql.Rows) error {
+		if err := rows.Scan(h.targets...); err != nil {
+			return err
+		}
+		s.engine.observe(h.clock)
+		return each()
+	})
+}
+
+// changes is the notifier's [taskstore.ChangeReader].
+func (s *Store) changes(ctx context.Context, known map[string]int64) (map[string]*taskstore.Task, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	changed := make(map[string]*taskstore.Task, len(known))
+	for id := range known {
+		changed[id] = nil
+	}
+	h := newHeaderScanner()
+	where, args := s.engine.in("t.id", slices.Collect(maps.Keys(known)))
+	err := s.scanHeaders(ctx, h, "", where, args, func() error {
+		delete(changed, h.id)
+		if h.revision > known[h.id] {
+			// A damaged row is reported to those who read it; it must not blind the other watchers.
+			if t, err := h.task(); err == nil {
+				changed[h.id] = t
+			}
+		}
+		return nil
+	})
+	return changed, wrap(err)
+}

@@ -1,0 +1,135 @@
+package gormstore
+
+import (
+	"crypto/sha256"
+	"database/sql"
+	"encoding/hex"
+	"fmt"
+	"time"
+
+	"github.com/segmentio/encoding/json"
+
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+// details is the stored form of the header fields that no query needs. The JSON
+// names are part of the storage format.
+type details struct {
+	Key         string  `json:"key,omitempty"`
+	Hidden      bool    `json:"hidden,omitempty"`
+	Message     string  `json:"message,omitempty"`
+	Progress    float64 `json:"progress,omitempty"`
+	Total       float64 `json:"total,omitempty"`
+	RetentionMS int64   `json:"retentionMs"`
+	Attempt     int     `json:"attempt,omitempty"`
+	Crashes     int     `json:"crashes,omitempty"`
+	Rerunnable  bool    `json:"rerunnable,omitempty"`
+	Promoted    bool    `json:"promoted,omitempty"`
+	Parked      bool    `json:"parked,omitempty"`
+	HandedOff   bool    `json:"handedOff,omitempty"`
+	Asked       int     `json:"asked,omitempty"`
+	Open        []int   `json:"open,omitempty"`
+	Rounds      int     `json:"rounds,omitempty"`
+	RoundStart  int     `json:"roundStart,omitempty"`
+	Steps       int     `json:"steps,omitempty"`
+	ToolError   bool    `json:"toolError,omitempty"`
+}
+
+// A row is a task's header as its columns. An empty text stands for NULL.
+type row struct {
+	id, service, owner, tool, dedupeKey string
+	createdAt                           int64
+
+	status, node, activeOwner, queuedTool, details string
+	revision, runAt, updatedAt, expiresAt          int64
+}
+
+func toRow(t *taskstore.Task) row {
+	// Cannot fail: the state machine lets no NaN or infinity through.
+	encoded, _ := json.Marshal(&details{
+		Key: t.Key, Hidden: t.Hidden, Message: t.Message, Progress: t.Progress, Total: t.Total,
+		RetentionMS: t.Retention.Milliseconds(), Attempt: t.Attempt, Crashes: t.Crashes,
+		Rerunnable: t.Rerunnable, Promoted: t.Promoted, Parked: t.Parked, HandedOff: t.HandedOff,
+		Asked: t.Asked, Open: t.Open, Rounds: t.Rounds, RoundStart: t.RoundStart, Steps: t.Steps,
+		ToolError: t.ToolError,
+	})
+	r := row{
+		id: t.ID, service: t.Service, owner: t.Owner.String(), tool: t.Tool,
+		dedupeKey: dedupeKey(t.Service, t.Owner, t.Key), createdAt: t.CreatedAt.UnixMilli(),
+		status: string(t.Status), node: t.Node, details: string(encoded),
+		revision: t.Revision, updatedAt: t.UpdatedAt.UnixMilli(), expiresAt: t.ExpiresAt.UnixMilli(),
+	}
+	if !t.Finished() {
+		r.activeOwner = r.owner
+	}
+	if t.Queued() {
+		r.queuedTool, r.runAt = t.Tool, t.RunAt.UnixMilli()
+	}
+	return r
+}
+
+// dedupeKey makes an idempotency key unique across owners and services.
+func dedupeKey(service string, o taskstore.Owner, key string) string {
+	if key == "" {
+		return ""
+	}
+	sum := sha256.Sum256([]byte(service + "\x00" + o.String() + "\x00" + key))
+	return hex.EncodeToString(sum[:20])
+}
+
+// headerColumns are what a headerScanner reads, before the clock's.
+const headerColumns = `t.id, t.service, t.owner, t.tool, t.status, t.revision, coalesce(t.node, ''),
+	t.run_at, t.created_at, t.updated_at, t.expires_at, t.details`
+
+// A headerScanner reads rows of headerColumns, the clock, and any extra columns.
+type headerScanner struct {
+	row
+	clock   clock
+	encoded sql.RawBytes
+	targets []any
+}
+
+func newHeaderScanner(extra ...any) *headerScanner {
+	h := new(headerScanner)
+	h.targets = append([]any{
+		&h.id, &h.service, &h.owner, &h.tool, &h.status, &h.revision, &h.node,
+		&h.runAt, &h.createdAt, &h.updatedAt, &h.expiresAt, &h.encoded, &h.clock.now, &h.clock.growth,
+	}, extra...)
+	return h
+}
+
+// task decodes the row last scanned.
+func (h *headerScanner) task() (*taskstore.Task, error) {
+	var d details
+	owner, err := taskstore.ParseOwner(h.owner)
+	if err == nil {
+		err = json.Unmarshal(h.encoded, &d)
+	}
+	if err != nil {
+		return nil, &damagedRow{h.id, err}
+	}
+	t := &taskstore.Task{
+		ID: h.id, Service: h.service, Owner: owner, Tool: h.tool, Key: d.Key, Hidden: d.Hidden,
+		Revision: h.revision, Status: taskstore.Status(h.status), Message: d.Message, Progress: d.Progress, Total: d.Total,
+		CreatedAt: time.UnixMilli(h.createdAt), UpdatedAt: time.UnixMilli(h.updatedAt), ExpiresAt: time.UnixMilli(h.expiresAt),
+		Retention: time.Duration(d.RetentionMS) * time.Millisecond,
+		Node:      h.node, Attempt: d.Attempt, Crashes: d.Crashes,
+		Rerunnable: d.Rerunnable, Promoted: d.Promoted, Parked: d.Parked, HandedOff: d.HandedOff,
+		Asked: d.Asked, Open: d.Open, Rounds: d.Rounds, RoundStart: d.RoundStart, Steps: d.Steps,
+		ToolError: d.ToolError, ReadAt: time.UnixMilli(h.clock.now),
+	}
+	if h.runAt != 0 {
+		t.RunAt = time.UnixMilli(h.runAt)
+	}
+	return t, nil
+}
+
+// A damagedRow was changed by something other than a store.
+type damagedRow struct {
+	id    string
+	cause error
+}
+
+func (d *damagedRow) Error() string {
+	return fmt.Sprintf("the row of task %s is damaged: %v", d.id, d.cause)
+}

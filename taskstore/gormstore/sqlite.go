@@ -1,0 +1,248 @@
+package gormstore
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/segmentio/encoding/json"
+
+	"github.com/mcptasks/mcptasks/internal/sqldb"
+)
+
+// sqlite commits a batch in one transaction that holds the write lock throughout,
+// so no row can have changed since it was read.
+type sqlite struct {
+	db *sqldb.DB
+
+	// turn is held by this store's one writer. Queueing here is fair and quick,
+	// where SQLite's own busy handler sleeps.
+	turn chan struct{}
+
+	prepared sync.Map // SQL to *sql.Stmt
+
+	// Prepared ahead, since a transaction may hold the pool's only connection.
+	lock, headers, count, insert, update, putPart, deleteTasks, deleteParts *sql.Stmt
+}
+
+func newSQLite(ctx context.Context, db *sqldb.DB) (*sqlite, error) {
+	s := &sqlite{db: db, turn: make(chan struct{}, 1)}
+	tasks, parts := db.Tasks(), db.Parts()
+	selectHeaders := `SELECT ` + headerColumns + `, ` + s.clockColumns() + ` FROM ` + tasks + ` t WHERE `
+	for stmt, query := range map[**sql.Stmt]string{
+		// A write that matches nothing takes the lock as BEGIN IMMEDIATE does,
+		// which database/sql cannot ask for.
+		&s.lock:    `DELETE FROM ` + db.Versions() + ` WHERE 0`,
+		&s.headers: selectHeaders + `t.id IN ` + jsonValues + ` UNION ALL ` + selectHeaders + `t.dedupe_key IN ` + jsonValues,
+		&s.count: `SELECT a.key, (` + countUnfinished(tasks, "a.value ->> 0", "a.value ->> 1") + `), ` + s.now() +
+			` FROM json_each(?) a`,
+		&s.insert: `INSERT INTO ` + tasks + ` (status, node, active_owner, queued_tool, details, revision, run_at, updated_at,
+			expires_at, outcome, id, service, owner, tool, dedupe_key, created_at)
+			VALUES (?, nullif(?, ''), nullif(?, ''), nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?)`,
+		&s.update: `UPDATE ` + tasks + ` SET status = ?, node = nullif(?, ''), active_owner = nullif(?, ''),
+			queued_tool = nullif(?, ''), details = ?, revision = ?, run_at = ?, updated_at = ?, expires_at = ?, outcome = ? WHERE id = ?`,
+		&s.putPart: `INSERT INTO ` + parts + ` (task_id, name, data) VALUES (?, ?, coalesce(?, x''))
+			ON CONFLICT (task_id, name) DO UPDATE SET data = excluded.data`,
+		&s.deleteTasks: `DELETE FROM ` + tasks + ` WHERE id IN ` + jsonValues + ` RETURNING id, active_owner IS NOT NULL`,
+		&s.deleteParts: `DELETE FROM ` + parts + ` WHERE task_id IN ` + jsonValues,
+	} {
+		err := db.WhileBusy(ctx, func() (err error) {
+			*stmt, err = db.Pool.PrepareContext(ctx, query)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *sqlite) now() string {
+	return `CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)`
+}
+
+func (s *sqlite) clockColumns() string { return s.now() + `, 0` }
+
+func (s *sqlite) observe(clock) {}
+
+// jsonValues is a list passed as one JSON parameter, so one statement fits any length.
+const jsonValues = `(SELECT value FROM json_each(?))`
+
+func jsonArray[T string | [2]string](values []T) string {
+	if len(values) == 0 {
+		return "[]"
+	}
+	encoded, _ := json.Marshal(values) // strings always encode
+	return string(encoded)
+}
+
+func (s *sqlite) in(column string, values []string) (string, []any) {
+	return column + ` IN ` + jsonValues, []any{jsonArray(values)}
+}
+
+func (s *sqlite) among(keys []partKey) (string, []any) {
+	pairs := make([][2]string, len(keys))
+	for i, key := range keys {
+		pairs[i] = [2]string{key.taskID, key.name}
+	}
+	return `p.rowid IN (SELECT k.rowid FROM json_each(?) j CROSS JOIN ` + s.db.Parts() + ` k
+		ON k.task_id = j.value ->> 0 AND k.name = j.value ->> 1)`, []any{jsonArray(pairs)}
+}
+
+func (s *sqlite) query(ctx context.Context, query string, args []any, each func(*sql.Rows) error) error {
+	// A lock is met before the first row, so a repeat never yields a row twice.
+	return s.db.WhileBusy(ctx, func() error {
+		stmt, err := s.prepare(ctx, query)
+		if err != nil {
+			return err
+		}
+		rows, err := stmt.QueryContext(ctx, args...)
+		return eachRow(rows, err, each)
+	})
+}
+
+func (s *sqlite) prepare(ctx context.Context, query string) (*sql.Stmt, error) {
+	if stmt, ok := s.prepared.Load(query); ok {
+		return stmt.(*sql.Stmt), nil
+	}
+	stmt, err := s.db.Pool.PrepareContext(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	first, lost := s.prepared.LoadOrStore(query, stmt)
+	if lost {
+		_ = stmt.Close()
+	}
+	return first.(*sql.Stmt), nil
+}
+
+func (s *sqlite) exec(ctx context.Context, statement string, args []any) error {
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		_, err := tx.Exec(statement, args...)
+		return err
+	})
+}
+
+// transact runs do with the write lock, and commits durably. ctx bounds only the
+// waits: interrupting SQLite costs a goroutine per statement, and its work is brief.
+func (s *sqlite) transact(ctx context.Context, do func(*sql.Tx) error) error {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for SQLite's write lock: %w", ctx.Err())
+	}
+	return s.db.WhileBusy(ctx, func() error {
+		conn, err := s.db.Pool.Conn(ctx)
+		if err != nil {
+			return fmt.Errorf("waiting for a connection: %w", err)
+		}
+		defer conn.Close()
+		restore, err := syncFully(conn)
+		if err != nil {
+			return err
+		}
+		defer restore()
+
+		tx, err := conn.BeginTx(context.Background(), nil)
+		if err != nil {
+			return err
+		}
+		defer tx.Rollback() //nolint:errcheck // fails only after the commit
+		if _, err := tx.Stmt(s.lock).Exec(); err != nil {
+			return err
+		}
+		if err := do(tx); err != nil {
+			return err
+		}
+		return tx.Commit()
+	})
+}
+
+// syncFully makes conn's commits survive a power cut, which mattn's default does
+// not. The setting belongs to the connection, and so goes back to the host's.
+func syncFully(conn *sql.Conn) (restore func(), err error) {
+	const full = 2
+	ctx := context.Background()
+	var level int
+	if err := conn.QueryRowContext(ctx, `PRAGMA synchronous`).Scan(&level); err != nil {
+		return nil, err
+	}
+	// fullfsync matters on macOS only, where plain fsync stops at the drive's cache.
+	_, err = conn.ExecContext(ctx, `PRAGMA fullfsync = ON; PRAGMA synchronous = `+strconv.Itoa(max(level, full)))
+	return func() {
+		if level < full {
+			_, _ = conn.ExecContext(ctx, `PRAGMA synchronous = `+strconv.Itoa(level)) // failing leaves it safer
+		}
+	}, err
+}
+
+func (s *sqlite) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
+	var written map[string]bool
+	err := s.transact(ctx, func(tx *sql.Tx) error {
+		snap, err := s.lookUp(tx, need)
+		if err != nil {
+			return err
+		}
+		rows := decide(snap)
+		written = make(map[string]bool, len(rows))
+		insert, update, putPart := tx.Stmt(s.insert), tx.Stmt(s.update), tx.Stmt(s.putPart)
+		for _, pending := range rows {
+			r := toRow(pending.Task)
+			stmt, args := update, []any{r.status, r.node, r.activeOwner, r.queuedTool, r.details,
+				r.revision, r.runAt, r.updatedAt, r.expiresAt, pending.Outcome, r.id}
+			if pending.base == 0 {
+				stmt, args = insert, append(args, r.service, r.owner, r.tool, r.dedupeKey, r.createdAt)
+			}
+			if _, err := stmt.Exec(args...); err != nil {
+				return err
+			}
+			for name, data := range pending.Parts {
+				if _, err := putPart.Exec(r.id, name, data); err != nil {
+					return err
+				}
+			}
+			written[r.id] = true
+		}
+		return nil
+	})
+	return written, err
+}
+
+func (s *sqlite) lookUp(tx *sql.Tx, need lookups) (*snapshot, error) {
+	snap := &snapshot{unfinished: make(map[account]int, len(need.accounts))}
+	h := newHeaderScanner()
+	rows, err := tx.Stmt(s.headers).Query(jsonArray(need.ids), jsonArray(need.dedupeKeys))
+	err = eachRow(rows, err, h.collectTasks(&snap.tasks))
+	if err == nil && len(need.accounts) > 0 {
+		accounts := make([][2]string, len(need.accounts))
+		for i, a := range need.accounts {
+			accounts[i] = [2]string{a.service, a.owner}
+		}
+		rows, err = tx.Stmt(s.count).Query(jsonArray(accounts))
+		err = eachRow(rows, err, func(rows *sql.Rows) error {
+			var i, unfinished int
+			err := rows.Scan(&i, &unfinished, &h.clock.now)
+			snap.unfinished[need.accounts[i]] = unfinished
+			return err
+		})
+	}
+	snap.now = time.UnixMilli(h.clock.now) // unused if there were no rows
+	return snap, err
+}
+
+func (s *sqlite) delete(ctx context.Context, ids []string) (deleted []deletedRow, err error) {
+	err = s.transact(ctx, func(tx *sql.Tx) error {
+		deleted = nil
+		list := jsonArray(ids)
+		if _, err := tx.Stmt(s.deleteParts).Exec(list); err != nil {
+			return err
+		}
+		rows, err := tx.Stmt(s.deleteTasks).Query(list)
+		return eachRow(rows, err, collectDeleted(&deleted))
+	})
+	return deleted, err
+}

@@ -1,0 +1,120 @@
+// Package gormstore keeps tasks in SQLite or Postgres, through the host's
+// *gorm.DB.
+//
+// The store borrows connections from the host's primary pool, and never
+// migrates, closes or resizes it. It needs no closing itself.
+//
+// Writes are committed in groups: those that arrive while one commit is under
+// way share the next, and each caller is answered once its own is durable. There
+// is no timer, so a lone write waits for nothing. Reads are grouped likewise.
+package gormstore
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/mcptasks/mcptasks/internal/sqldb"
+	"github.com/mcptasks/mcptasks/signalbus"
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+// Options configures a [Store].
+type Options struct {
+	// Table and Schema are those given to package migrations.
+	Table  string
+	Schema string
+
+	// Bus tells other processes of changes at once. With none, they notice at
+	// their next poll.
+	Bus signalbus.Bus
+
+	// PollInterval is how often a process that waits for tasks looks at the
+	// database, in one query for all of them. Default 1 s.
+	PollInterval time.Duration
+
+	// Logger hears of signals that could not be sent. Default [slog.Default].
+	Logger *slog.Logger
+}
+
+// A Store is a [taskstore.TaskStore] in a SQL database.
+type Store struct {
+	db       *sqldb.DB
+	engine   engine
+	notifier *taskstore.Notifier
+	writes   batcher[*writeOp]
+	reads    batcher[*readOp]
+}
+
+var _ taskstore.TaskStore = (*Store)(nil)
+
+// queryTimeout bounds work done for several callers, so that one dead connection
+// cannot hold them all for ever.
+const queryTimeout = 15 * time.Second
+
+// New returns a store on db, having checked its schema. It switches a SQLite
+// file to write-ahead logging.
+func New(db *gorm.DB, opts *Options) (*Store, error) {
+	if opts == nil {
+		opts = new(Options)
+	}
+	pool, err := sqldb.From(db, opts.Schema, opts.Table)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	s := &Store{db: pool}
+	s.writes = batcher[*writeOp]{run: s.commitBatch}
+	s.reads = batcher[*readOp]{run: s.readBatch}
+	s.notifier = taskstore.NewNotifier(s.changes,
+		&taskstore.NotifierOptions{Bus: opts.Bus, PollInterval: opts.PollInterval, Logger: opts.Logger})
+
+	ctx, cancel := context.WithTimeout(context.Background(), 2*queryTimeout)
+	defer cancel()
+	if err := pool.PrepareFile(ctx); err != nil {
+		return nil, wrap(err)
+	}
+	if err := pool.WhileBusy(ctx, func() error { return s.checkSchema(ctx) }); err != nil {
+		return nil, wrap(err)
+	}
+	if s.engine, err = newEngine(ctx, pool); err != nil {
+		return nil, wrap(err)
+	}
+	return s, nil
+}
+
+// Notifier implements [taskstore.TaskStore].
+func (s *Store) Notifier() *taskstore.Notifier { return s.notifier }
+
+func (s *Store) checkSchema(ctx context.Context) error {
+	const fix = "call migrations.Up with the same table and schema, or run `mcptasks migrate up`"
+	version, readableFrom, err := s.db.Version(ctx, s.db.Pool)
+	if err != nil {
+		return fmt.Errorf("reading the schema version: %w", err)
+	}
+	if version < sqldb.SchemaVersion {
+		return fmt.Errorf("the schema of %s is missing or out of date (version %d, need %d): %s", s.db.Tasks(), version, sqldb.SchemaVersion, fix)
+	}
+	if err := s.db.CheckReadable(version, readableFrom); err != nil {
+		return err
+	}
+	// The version row is only a claim; the columns are the fact.
+	_, err = s.db.Pool.ExecContext(ctx, `SELECT `+headerColumns+`, t.dedupe_key, t.active_owner, t.queued_tool, t.outcome,
+		p.task_id, p.name, p.data, n.id, n.service, n.tools, n.renewed_at, n.expires_at
+		FROM `+s.db.Tasks()+` t, `+s.db.Parts()+` p, `+s.db.Nodes()+` n WHERE 1 = 0`)
+	if err != nil {
+		return fmt.Errorf("the tables of %s do not match schema version %d: %w", s.db.Tasks(), version, err)
+	}
+	return nil
+}
+
+// wrap marks the database's errors as ours, and leaves refusals as every store
+// words them.
+func wrap(err error) error {
+	if err == nil || taskstore.Refused(err) {
+		return err
+	}
+	return fmt.Errorf("gormstore: %w", err)
+}

@@ -1,0 +1,236 @@
+package gormstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+// A writeOp is one Create or Update on its way through group commit.
+type writeOp struct {
+	ticket
+	id     string
+	create *taskstore.NewTask // or else:
+	scope  taskstore.Scope
+	change taskstore.Change
+
+	result  *taskstore.Task
+	refusal error
+	row     *pendingRow // whose commit the result or refusal depends on
+
+	conflicts int
+	inDoubt   *taskstore.Task // what a commit with an unknown outcome would have stored
+}
+
+// Create implements [taskstore.TaskStore].
+func (s *Store) Create(ctx context.Context, n taskstore.NewTask) (*taskstore.Task, error) {
+	// Before it is queued, since a value that the database refuses fails a whole batch.
+	if err := n.Validate(); err != nil {
+		return nil, err
+	}
+	return s.write(&writeOp{ticket: newTicket(ctx, len(n.Call)), id: n.ID, create: &n})
+}
+
+// Update implements [taskstore.TaskStore].
+func (s *Store) Update(ctx context.Context, scope taskstore.Scope, id string, c taskstore.Change) (*taskstore.Task, error) {
+	if !taskstore.ValidID(id) {
+		return nil, taskstore.ErrNotFound
+	}
+	return s.write(&writeOp{ticket: newTicket(ctx, taskstore.Size(c)), id: id, scope: scope, change: c})
+}
+
+func (s *Store) write(op *writeOp) (*taskstore.Task, error) {
+	if err := s.writes.do(op); err != nil {
+		return nil, err
+	}
+	return op.result, nil
+}
+
+// commitBatch tries a failed batch once more, which covers a dead connection and
+// a lost reply. If it fails again though the database is there, some write is at
+// fault, and halving the batch keeps it from failing the others.
+func (s *Store) commitBatch(ops []*writeOp) {
+	err := s.tryCommit(ops)
+	if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+		err = s.tryCommit(ops)
+	}
+	switch {
+	case err == nil:
+	case len(ops) > 1 && s.worthSplitting(err):
+		s.commitBatch(ops[:len(ops)/2])
+		s.commitBatch(ops[len(ops)/2:])
+	default:
+		for _, op := range ops {
+			op.finish(err)
+		}
+	}
+}
+
+func (s *Store) worthSplitting(err error) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
+	defer cancel()
+	return !errors.Is(err, context.DeadlineExceeded) && s.db.Pool.PingContext(ctx) == nil
+}
+
+// tryCommit finishes or requeues every operation, unless it returns an error.
+func (s *Store) tryCommit(ops []*writeOp) error {
+	// One write can exceed a batch's bytes: allow it a second per MiB.
+	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout+time.Duration(ops[0].bytes>>20)*time.Second)
+	defer cancel()
+	var rows []*pendingRow
+	written, err := s.engine.commit(ctx, lookupsFor(ops), func(snap *snapshot) []*pendingRow {
+		rows = decide(ops, snap)
+		return rows
+	})
+	if err != nil {
+		for _, op := range ops {
+			if op.row != nil && op.refusal == nil {
+				op.inDoubt = op.result
+			}
+		}
+		return err
+	}
+
+	for _, r := range rows {
+		if written[r.Task.ID] {
+			s.notifier.Committed(r.Task)
+		}
+	}
+	for _, op := range ops {
+		switch {
+		case op.row != nil && !written[op.row.Task.ID]:
+			s.retryLater(op)
+		case op.inDoubt != nil && op.row == nil && op.refusal == nil:
+			s.notifier.Committed(op.result) // the earlier try did commit, and told nobody
+			op.finish(nil)
+		default:
+			op.finish(op.refusal)
+		}
+	}
+	return nil
+}
+
+// retryLater requeues a write whose row was changed or locked by someone else.
+func (s *Store) retryLater(op *writeOp) {
+	if op.conflicts++; op.conflicts == 1 {
+		s.writes.queue(op)
+		return
+	}
+	time.AfterFunc(100*time.Microsecond<<min(op.conflicts, 10), func() { s.writes.queue(op) })
+}
+
+func lookupsFor(ops []*writeOp) lookups {
+	need := lookups{ids: make([]string, len(ops))}
+	accounts := map[account]bool{}
+	for i, op := range ops {
+		need.ids[i] = op.id
+		n := op.create
+		if n == nil {
+			continue
+		}
+		if n.Key != "" {
+			need.dedupeKeys = append(need.dedupeKeys, dedupeKey(n.Service, n.Owner, n.Key))
+		}
+		if a := (account{n.Service, n.Owner.String()}); !accounts[a] {
+			accounts[a] = true
+			need.accounts = append(need.accounts, a)
+		}
+	}
+	return need
+}
+
+type accountKey struct {
+	account
+	key string
+}
+
+// A draft is the state of a batch's tasks as its operations apply in turn.
+type draft struct {
+	*snapshot
+	byID  map[string]*pendingRow
+	byKey map[accountKey]*pendingRow
+}
+
+// decide sets each operation's outcome, and returns the rows to write.
+func decide(ops []*writeOp, snap *snapshot) []*pendingRow {
+	d := draft{snap, make(map[string]*pendingRow, len(ops)), map[accountKey]*pendingRow{}}
+	for _, t := range snap.tasks {
+		d.add(&pendingRow{base: t.Revision, Write: taskstore.Write{Task: t}})
+	}
+	for _, op := range ops {
+		var r *pendingRow
+		if op.create != nil {
+			r, op.refusal = d.create(op.create)
+		} else {
+			r, op.refusal = d.update(op)
+		}
+		op.result, op.row = nil, nil
+		if r != nil {
+			op.result = r.Task
+			if r.changed() {
+				op.row = r
+			}
+		}
+	}
+	rows := slices.DeleteFunc(slices.Collect(maps.Values(d.byID)), func(r *pendingRow) bool { return !r.changed() })
+	slices.SortFunc(rows, func(a, b *pendingRow) int { return strings.Compare(a.Task.ID, b.Task.ID) })
+	return rows
+}
+
+func (r *pendingRow) changed() bool { return r.Task.Revision != r.base }
+
+func (d *draft) add(r *pendingRow) {
+	t := r.Task
+	d.byID[t.ID] = r
+	if t.Key != "" {
+		d.byKey[accountKey{account{t.Service, t.Owner.String()}, t.Key}] = r
+	}
+}
+
+func (d *draft) create(n *taskstore.NewTask) (*pendingRow, error) {
+	holder := account{n.Service, n.Owner.String()}
+	if r := d.byID[n.ID]; r != nil {
+		if !taskstore.OwnedBy(n.Service, n.Owner).Contains(r.Task) {
+			return nil, fmt.Errorf("%w: the ID is taken", taskstore.ErrInvalid)
+		}
+		return r, nil
+	}
+	if r := d.byKey[accountKey{holder, n.Key}]; r != nil {
+		return r, nil
+	}
+	w, err := taskstore.Admit(*n, d.unfinished[holder], d.now)
+	if err != nil {
+		return nil, err
+	}
+	d.unfinished[holder]++
+	r := &pendingRow{Write: w}
+	d.add(r)
+	return r, nil
+}
+
+func (d *draft) update(op *writeOp) (*pendingRow, error) {
+	r := d.byID[op.id]
+	if r == nil {
+		return nil, taskstore.ErrNotFound
+	}
+	w, err := taskstore.Apply(op.scope, r.Task, op.change, d.now)
+	if err != nil {
+		if op.inDoubt != nil && toRow(op.inDoubt) == toRow(r.Task) {
+			return r, nil // what stands in the way is this very write
+		}
+		return r, err
+	}
+	r.Task, r.Outcome = w.Task, w.Outcome
+	if r.Parts == nil {
+		r.Parts = w.Parts
+	} else {
+		maps.Copy(r.Parts, w.Parts)
+	}
+	return r, nil
+}
