@@ -1,0 +1,214 @@
+package taskclient
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcptasks/mcptasks/internal/sdkshim"
+	"github.com/mcptasks/mcptasks/internal/wire"
+)
+
+// MetaKeyIdempotency is the key in a call's _meta for its idempotency key: an
+// unguessable string of 22 to 256 bytes. For a tool that the server
+// deduplicates, calls with the same key share one task. The session makes a
+// key for each such call. Set your own to repeat a call safely after a crash.
+const MetaKeyIdempotency = wire.MetaIdempotencyKey
+
+// grace is how long a call whose context has ended may still take to learn its
+// task's ID, and again to cancel the task.
+const grace = 3 * time.Second
+
+// CallOptions configures one call.
+type CallOptions struct {
+	// OnProgress is called with a task's first state, which has its handle, and
+	// with each change up to the last. It also gets the progress of a call that
+	// runs without a task. For one call it runs once at a time, and never after
+	// the call returns. It should return quickly, and must not modify the Task.
+	OnProgress func(*Task)
+	// KeepOnCancel leaves the task running when the call's context is cancelled.
+	// A deadline always leaves it running, and so does [Session.Wait].
+	KeepOnCancel bool
+}
+
+func (s *Session) callOptions(opts *CallOptions) *CallOptions {
+	if opts == nil {
+		return &s.opts.Call
+	}
+	return opts
+}
+
+// An intent carries the wishes of Call or Start through the SDK's CallTool.
+type intent struct {
+	opts      *CallOptions
+	startOnly bool
+	started   *Task
+}
+
+type intentKey struct{ s *Session }
+
+// Call is CallTool with options of its own. It waits for the tool's result,
+// whether or not the server makes the call a task, and puts the task's
+// questions to the client's handlers.
+//
+// Cancelling ctx cancels the task. Once there is a task, any error is an
+// [*Error] with its handle.
+func (s *Session) Call(ctx context.Context, params *mcp.CallToolParams, opts *CallOptions) (*mcp.CallToolResult, error) {
+	return s.CallTool(context.WithValue(ctx, intentKey{s}, &intent{opts: opts}), params)
+}
+
+// Start calls a tool and returns as soon as the server has made a task of it.
+//
+// The server may run the call without a task. Start then returns when it has
+// finished, with a Task that is done, holds the result and has no handle.
+func (s *Session) Start(ctx context.Context, params *mcp.CallToolParams) (*Task, error) {
+	in := &intent{startOnly: true}
+	res, err := s.CallTool(context.WithValue(ctx, intentKey{s}, in), params)
+	switch {
+	case err != nil:
+		return nil, err
+	case in.started != nil:
+		return in.started, nil
+	}
+	return &Task{Status: Completed, Result: res}, nil
+}
+
+// callTool handles every tools/call on the session.
+func (s *Session) callTool(ctx context.Context, original *mcp.CallToolParams, next mcp.MethodHandler) (res *mcp.CallToolResult, err error) {
+	in, _ := ctx.Value(intentKey{s}).(*intent)
+	if in == nil {
+		in = &intent{}
+	} else {
+		ctx = context.WithValue(ctx, intentKey{s}, (*intent)(nil)) // handlers may call tools too
+	}
+	opts := s.callOptions(in.opts)
+	ctx, report := s.startReport(ctx, wire.MethodCallTool, original.Name, opts)
+	defer func() { report.end(res, err) }()
+	ctx, release := s.whileOpen(ctx)
+	defer release()
+
+	tool, err := s.tool(ctx, original.Name)
+	if err != nil {
+		return nil, err
+	}
+	params, err := s.prepare(ctx, original, tool)
+	if err != nil {
+		return nil, err
+	}
+	f := s.newFollower(Handle{})
+	switch {
+	case tool.legacyTask:
+		defer s.routeProgress(params, f.inbox.putNote)()
+	case report.wanted():
+		defer s.routeProgress(params, report.note)()
+	}
+
+	res, seed, err := s.sendCall(ctx, params, tool, next)
+	if err != nil || seed == nil {
+		return res, err
+	}
+	h := Handle{TaskID: seed.ID, Tool: params.Name, KeptUntil: seed.ExpiresAt()}
+	f.handle = h
+	report.becameTask(h)
+	switch {
+	case in.startOnly && ctx.Err() != nil:
+		err = &Error{Handle: h, Err: whyEnded(ctx)}
+	case in.startOnly && Status(seed.Status) == Working:
+		in.started = summarize(h, seed)
+	case in.startOnly:
+		in.started, err = s.Get(ctx, h) // a seed holds no questions or outcome
+	default:
+		res, err = f.wait(ctx, seed, s.echoProgress(ctx, original, report.change))
+	}
+	if errors.Is(err, context.Canceled) && errors.Is(whyEnded(ctx), context.Canceled) && !opts.KeepOnCancel {
+		err = s.abandon(ctx, h, err)
+	}
+	return res, err
+}
+
+// prepare returns the params to send. The caller's are left as they were.
+func (s *Session) prepare(ctx context.Context, original *mcp.CallToolParams, tool toolTraits) (*mcp.CallToolParams, error) {
+	params := *original
+	params.Meta = withTraceContext(ctx, maps.Clone(original.Meta))
+	if _, ok := params.Meta[MetaKeyIdempotency]; tool.deduplicated && !ok {
+		params.Meta[MetaKeyIdempotency] = rand.Text()
+	}
+	if s.generation == extensionTasks {
+		return &params, sdkshim.DeclareTasks(params.Meta)
+	}
+	return &params, nil
+}
+
+// sendCall sends the call, and returns its result or the task that it became.
+func (s *Session) sendCall(ctx context.Context, params *mcp.CallToolParams, tool toolTraits, next mcp.MethodHandler) (res *mcp.CallToolResult, seed *wire.ReceivedTask, err error) {
+	try := func(ctx context.Context) error {
+		ex := sdkshim.ClientExchange{ToolCall: s.SupportsTasks(), AsTask: tool.legacyTask}
+		ctx, done := s.tap.Track(ctx, &ex)
+		defer done()
+		result, err := next(ctx, wire.MethodCallTool, &mcp.ClientRequest[*mcp.CallToolParams]{Session: s.ClientSession, Params: params})
+		switch task := ex.Task(); {
+		case err != nil && ctx.Err() == nil && tool.deduplicated && ex.Lost(err):
+			return passingError{err}
+		case err != nil:
+			return err
+		case task != nil:
+			seed, err = decodeState(task)
+		}
+		res = result.(*mcp.CallToolResult)
+		return err
+	}
+
+	if tool.legacyTask || tool.deduplicated {
+		// The reply is quick and names a task, which nobody could cancel or
+		// resume if the request were dropped half way.
+		err = s.retry(ctx, s.starts, func() error {
+			ctx, release := s.withGrace(ctx)
+			defer release()
+			return try(ctx)
+		})
+	} else {
+		err = try(ctx)
+	}
+	switch {
+	case err == nil:
+		return res, seed, nil
+	case errors.Is(err, context.Canceled) && ctx.Err() != nil && !errors.Is(err, whyEnded(ctx)):
+		err = whyEnded(ctx)
+	case hasCode(err, jsonrpc.CodeMethodNotFound):
+		s.tools.forget() // on 2025-11-25, the tool's task support has changed
+	}
+	return nil, nil, err
+}
+
+// withGrace returns a context that ends a little after ctx, or when the session is closed.
+func (s *Session) withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	later, cancel := s.whileOpen(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		select {
+		case <-time.After(grace):
+			cancel()
+		case <-later.Done():
+		}
+	})
+	return later, func() {
+		stop()
+		cancel()
+	}
+}
+
+// abandon cancels the task of a cancelled call, and adds any failure to cause.
+// It waits for the server, because the program may be about to exit.
+func (s *Session) abandon(ctx context.Context, h Handle, cause error) error {
+	ctx, release := s.withGrace(ctx)
+	defer release()
+	if err := s.cancel(ctx, h); err != nil {
+		return fmt.Errorf("%w (the task may still be running, as cancelling it failed: %v)", cause, err) //nolint:errorlint // only cause says why the call ended
+	}
+	return cause
+}
