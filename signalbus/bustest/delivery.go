@@ -81,6 +81,8 @@ func removeEndsDelivery(t testing.TB, f Fixture) {
 func addAfterRemove(t testing.TB, f Fixture) {
 	bus := f.NewBus()
 	w := Watch(t, bus, "t")
+	w.Add("t") // a caller may fold a Remove and an Add into this
+	w.Expect("t")
 	for range 30 {
 		w.Remove("t")
 		w.Add("t")

@@ -29,13 +29,12 @@ func (s *topicSet) has(topic string) bool {
 	return s.wanted[topic]
 }
 
+// add marks a topic that is already wanted too, since each Add earns a wake.
 func (s *topicSet) add(topic string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.wanted[topic] {
-		s.wanted[topic], s.changed[topic] = true, true
-		Notify(s.pending)
-	}
+	s.wanted[topic], s.changed[topic] = true, true
+	Notify(s.pending)
 }
 
 // remove costs no round trip: the change goes out with the next addition or
