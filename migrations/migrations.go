@@ -116,8 +116,9 @@ func locked(ctx context.Context, db *sqldb.DB, do func(*sql.Conn) error) (err er
 	defer conn.Close()
 	begin := "BEGIN IMMEDIATE"
 	if db.Dialect == sqldb.Postgres {
-		// Read committed, to see what the lock's last holder did.
-		begin = "BEGIN ISOLATION LEVEL READ COMMITTED; " + advisoryLock(db.Tasks())
+		// Read committed, to see what the lock's last holder did. The lock leaves out
+		// the schema, which one process may name and another find on its search path.
+		begin = "BEGIN ISOLATION LEVEL READ COMMITTED; " + advisoryLock(db.Table)
 	}
 	defer func() {
 		if err != nil {

@@ -22,6 +22,8 @@ type Change interface {
 // Answer stores answers by question number. Those not open are ignored.
 type Answer struct{ Answers map[int][]byte }
 
+func (Answer) ownerOnly() {}
+
 func (c Answer) apply(w *Write, _ time.Time) (bool, error) {
 	return w.Task.closeQuestions(func(n int) bool {
 		answer, ok := c.Answers[n]

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/mcptasks/mcptasks/signalbus"
@@ -17,6 +18,7 @@ const subscribeDelay = 10 * time.Millisecond
 type lookout struct {
 	n    *Notifier
 	stop context.CancelFunc
+	done chan struct{} // closed once its goroutines have returned
 
 	suspects     map[string]bool // topics to look at now
 	haveSuspects chan struct{}
@@ -28,16 +30,24 @@ type lookout struct {
 func startLookout(n *Notifier) *lookout {
 	ctx, stop := context.WithCancel(context.Background())
 	l := &lookout{
-		n: n, stop: stop,
+		n: n, stop: stop, done: make(chan struct{}),
 		suspects: map[string]bool{}, haveSuspects: make(chan struct{}, 1),
 		pending: map[string]bool{}, havePending: make(chan struct{}, 1),
 	}
 	// Apart, so that a long poll never delays a signal.
-	go l.poll(ctx)
-	go l.checkSuspects(ctx)
+	var others sync.WaitGroup
+	others.Go(func() { l.checkSuspects(ctx) })
 	if n.opts.Bus != nil {
-		go l.listen(ctx, n.opts.Bus)
+		others.Go(func() { l.listen(ctx, n.opts.Bus) })
 	}
+	go func() {
+		l.poll(ctx)
+		others.Wait()
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		delete(n.stopping, l)
+		close(l.done)
+	}()
 	return l
 }
 
@@ -79,8 +89,7 @@ func (l *lookout) checkSuspects(ctx context.Context) {
 }
 
 func (l *lookout) listen(ctx context.Context, bus signalbus.Bus) {
-	subscription := bus.Subscribe(l.n.Refresh)
-	defer subscription.Close()
+	var subscription signalbus.Subscription // made late, since it may cost a connection
 	for await(ctx, l.havePending) && await(ctx, time.After(subscribeDelay)) {
 		var add, remove []string
 		for name, wanted := range l.take(&l.pending) {
@@ -91,6 +100,10 @@ func (l *lookout) listen(ctx context.Context, bus signalbus.Bus) {
 			}
 		}
 		if len(add) > 0 {
+			if subscription == nil {
+				subscription = bus.Subscribe(l.n.Refresh)
+				defer subscription.Close()
+			}
 			subscription.Add(add...)
 		}
 		if len(remove) > 0 {

@@ -122,7 +122,10 @@ func Apply(s Scope, t *Task, c Change, now time.Time) (Write, error) {
 	if !s.Finds(&next) {
 		return Write{}, ErrNotFound
 	}
-	if _, answers := c.(Answer); answers && s.anyOwner {
+	if c == nil {
+		return Write{}, fmt.Errorf("%w: the change is nil", ErrInvalid)
+	}
+	if _, answers := c.(interface{ ownerOnly() }); answers && s.anyOwner {
 		return Write{}, fmt.Errorf("%w: only a task's owner answers its questions", ErrInvalid)
 	}
 	if t.Finished() {
@@ -133,6 +136,9 @@ func Apply(s Scope, t *Task, c Change, now time.Time) (Write, error) {
 	changed, err := c.apply(&w, now)
 	if err != nil {
 		return Write{}, err
+	}
+	if len(w.Outcome) == 0 {
+		w.Outcome = nil // not every database tells the two apart
 	}
 	if changed {
 		next.Revision++

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -22,9 +23,10 @@ type Notifier struct {
 	opts      NotifierOptions
 	publisher *publisher // nil with no bus
 
-	mu      sync.Mutex
-	topics  map[string]*topic
-	lookout *lookout // nil while topics is empty
+	mu       sync.Mutex
+	topics   map[string]*topic
+	lookout  *lookout // nil while topics is empty
+	stopping map[*lookout]bool
 }
 
 // A ChangeReader is given revisions by task ID, and returns the tasks that have
@@ -51,7 +53,7 @@ type watcher struct{ notify func(*Task) }
 
 // NewNotifier returns the notifier for one store.
 func NewNotifier(changes ChangeReader, opts *NotifierOptions) *Notifier {
-	n := &Notifier{changes: changes, topics: map[string]*topic{}}
+	n := &Notifier{changes: changes, topics: map[string]*topic{}, stopping: map[*lookout]bool{}}
 	if opts != nil {
 		n.opts = *opts
 	}
@@ -109,8 +111,17 @@ func (n *Notifier) Refresh(id string) {
 }
 
 // Flush waits until the signals for past commits have been sent or given up on,
-// or ctx ends. A process calls it before it exits.
-func (n *Notifier) Flush(ctx context.Context) { n.publisher.flush(ctx) }
+// or ctx ends. If nothing is watched, it also waits until the notifier has let go
+// of the bus and the database. A process calls it before it closes those.
+func (n *Notifier) Flush(ctx context.Context) {
+	n.publisher.flush(ctx)
+	n.mu.Lock()
+	stopping := slices.Collect(maps.Keys(n.stopping))
+	n.mu.Unlock()
+	for _, l := range stopping {
+		await(ctx, l.done)
+	}
+}
 
 func (n *Notifier) watch(name string, revision int64, notify func(*Task)) (stop func()) {
 	w := &watcher{notify}
@@ -142,7 +153,7 @@ func (n *Notifier) unwatch(name string, tp *topic, w *watcher) {
 	n.lookout.subscribe(name, false)
 	if len(n.topics) == 0 {
 		n.lookout.stop()
-		n.lookout = nil
+		n.stopping[n.lookout], n.lookout = true, nil
 	}
 }
 

@@ -3,24 +3,28 @@ package taskstore
 // Size returns the bytes of payload that c carries, for a store that bounds its
 // batches.
 func Size(c Change) (bytes int) {
-	switch c := c.(type) {
-	case Answer:
-		for _, answer := range c.Answers {
-			bytes += len(answer)
-		}
-	case Ask:
-		bytes = len(c.Question)
-	case Park:
-		bytes = len(c.State)
-		for _, question := range c.Questions {
-			bytes += len(question)
-		}
-	case Step:
-		bytes = len(c.Record)
-	case Complete:
-		bytes = len(c.Result)
-	case Fail:
-		bytes = len(c.Error)
+	// By method and not by type, since a pointer to a change is a change too.
+	if c, ok := c.(interface{ size() int }); ok {
+		return c.size()
+	}
+	return 0
+}
+
+func (c Ask) size() int      { return len(c.Question) }
+func (c Step) size() int     { return len(c.Record) }
+func (c Complete) size() int { return len(c.Result) }
+func (c Fail) size() int     { return len(c.Error) }
+
+func (c Answer) size() (bytes int) {
+	for _, answer := range c.Answers {
+		bytes += len(answer)
 	}
 	return bytes
+}
+
+func (c Park) size() (bytes int) {
+	for _, question := range c.Questions {
+		bytes += len(question)
+	}
+	return bytes + len(c.State)
 }

@@ -20,7 +20,8 @@ import (
 type TaskStore interface {
 	// Create stores the task that [Admit] makes of n. If n's ID, or its owner's
 	// idempotency key, is stored already, it returns that task and writes
-	// nothing, so a call whose outcome is unknown can be repeated.
+	// nothing, so a call whose outcome is unknown can be repeated. A task past
+	// its retention has given up its key.
 	Create(ctx context.Context, n NewTask) (*Task, error)
 
 	// Get returns a task with its outcome, or [ErrNotFound] unless

@@ -82,7 +82,8 @@ func (t *Task) TTL() time.Duration {
 	if t.Finished() {
 		return t.ExpiresAt.Sub(t.CreatedAt)
 	}
-	return max(t.ReadAt.Sub(t.CreatedAt), 0) + t.Retention
+	// Sub saturates where a sum of durations would overflow.
+	return max(t.ReadAt.Add(t.Retention).Sub(t.CreatedAt), t.Retention)
 }
 
 // A Lease is the right to write a task's work: one attempt, on one node. The

@@ -116,7 +116,7 @@ type DB struct {
 	Pool *sql.DB
 }
 
-// From finds the pool beneath db. It sends no query.
+// From finds the pool that db would write the table to. It sends no query.
 func From(db *gorm.DB, schema, table string) (*DB, error) {
 	if db == nil || db.Config == nil || db.Dialector == nil {
 		return nil, errors.New("the *gorm.DB is nil: check the error from gorm.Open")
@@ -124,6 +124,12 @@ func From(db *gorm.DB, schema, table string) (*DB, error) {
 	layout, err := NewLayout(db.Name(), schema, table)
 	if err != nil {
 		return nil, err
+	}
+	// With dbresolver, the pool that GORM writes to may not be the one it opened.
+	// Its callback is found by name, so that hosts without it need not link it.
+	db = db.Session(&gorm.Session{}).Table(layout.Table)
+	if useSource := db.Callback().Create().Get("gorm:db_resolver"); useSource != nil {
+		useSource(db)
 	}
 	pool, err := db.DB()
 	if err != nil {

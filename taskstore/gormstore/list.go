@@ -22,13 +22,18 @@ func (f *filter) and(term string, args ...any) {
 
 func (f *filter) String() string { return strings.Join(f.terms, " AND ") }
 
-func scopeFilter(scope taskstore.Scope) (*filter, error) {
+func scopeFilter(scope taskstore.Scope, q taskstore.Query) (*filter, error) {
 	f := &filter{terms: []string{"1 = 1"}}
-	service, confined := scope.Service()
-	if confined {
+	service, oneService := scope.Service()
+	owner, oneOwner := scope.Owner()
+	if _, newest := q.(taskstore.Newest); newest && oneService && !oneOwner {
+		// Hidden from the planner, which would sort the whole service for one page
+		// where it can walk the primary key.
+		f.and("CASE WHEN t.service = ? THEN 1 END IS NOT NULL", service)
+	} else if oneService {
 		f.and("t.service = ?", service)
 	}
-	if owner, confined := scope.Owner(); confined {
+	if oneOwner {
 		f.and("t.owner = ?", owner.String())
 	}
 	return f, taskstore.ValidateNames(service)
@@ -36,7 +41,7 @@ func scopeFilter(scope taskstore.Scope) (*filter, error) {
 
 // List implements [taskstore.TaskStore].
 func (s *Store) List(ctx context.Context, scope taskstore.Scope, q taskstore.Query, limit int) ([]*taskstore.Task, error) {
-	f, err := scopeFilter(scope)
+	f, err := scopeFilter(scope, q)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,8 @@ package gormstore
 import (
 	"context"
 	"database/sql"
+	"errors"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -59,13 +61,45 @@ func (p *postgres) plan(query string) string {
 }
 
 func (p *postgres) query(ctx context.Context, query string, args []any, each func(*sql.Rows) error) error {
-	rows, err := p.db.Pool.QueryContext(ctx, p.plan(query), args...)
-	return eachRow(rows, err, each)
+	for started := false; ; {
+		rows, err := p.db.Pool.QueryContext(ctx, p.plan(query), args...)
+		err = eachRow(rows, err, func(rows *sql.Rows) error {
+			started = true
+			return each(rows)
+		})
+		if started || !lostRace(err) {
+			return err
+		}
+	}
 }
 
+// lostRace reports whether Postgres undid a statement in favour of another. That
+// is routine where the host's default isolation is above read committed.
+func lostRace(err error) bool {
+	const serializationFailure, deadlock = "40001", "40P01"
+	var coded interface{ SQLState() string }
+	return errors.As(err, &coded) && slices.Contains([]string{serializationFailure, deadlock}, coded.SQLState())
+}
+
+// durably is SQL that makes its transaction's commit synchronous, even if the host
+// has turned that off. It is never NULL.
+const durably = `(SELECT CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) ELSE '' END)`
+
+// exec reads the clock too. So a node whose queries all come back empty still
+// learns, as it renews its lease, that the tables have grown.
 func (p *postgres) exec(ctx context.Context, statement string, args []any) error {
-	_, err := p.db.Pool.ExecContext(ctx, p.plan(statement), args...)
-	return err
+	for {
+		var c clock
+		err := p.query(ctx, `WITH done AS (`+statement+`) SELECT `+p.clock+`, `+durably, args, func(rows *sql.Rows) error {
+			return rows.Scan(&c.now, &c.growth, new(string))
+		})
+		if err == nil {
+			p.observe(c)
+		}
+		if !lostRace(err) {
+			return err
+		}
+	}
 }
 
 // Array parameters go through a subquery, which hides their length from the
@@ -90,6 +124,9 @@ func (p *postgres) among(keys []partKey) (string, []any) {
 
 func (p *postgres) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
 	snap, err := p.lookUp(ctx, need)
+	for lostRace(err) {
+		snap, err = p.lookUp(ctx, need)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -97,11 +134,27 @@ func (p *postgres) commit(ctx context.Context, need lookups, decide func(*snapsh
 	if len(rows) == 0 {
 		return nil, nil
 	}
+	written, err := p.write(ctx, rows)
+	if lostRace(err) {
+		return nil, nil
+	}
+	return written, err
+}
+
+func (p *postgres) write(ctx context.Context, rows []*pendingRow) (map[string]bool, error) {
 	statement, args := writeStatement(p.db.Layout, rows)
+	// Not through the pool, which silently repeats a statement when lib/pq loses
+	// its reply. The repeat would take our own commit for someone else's.
+	conn, err := p.db.Pool.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
 	written := make(map[string]bool, len(rows))
-	return written, p.query(ctx, statement, args, func(rows *sql.Rows) error {
+	ids, err := conn.QueryContext(ctx, p.plan(statement), args...)
+	return written, eachRow(ids, err, func(ids *sql.Rows) error {
 		var id string
-		err := rows.Scan(&id)
+		err := ids.Scan(&id)
 		written[id] = true
 		return err
 	})
@@ -168,7 +221,7 @@ func (p *postgres) delete(ctx context.Context, ids []string) ([]deletedRow, erro
 		gone[i] = d.id
 	}
 	where, args = p.in("task_id", gone)
-	if _, err := tx.ExecContext(ctx, p.plan(`DELETE FROM `+p.db.Parts()+` WHERE `+where), args...); err != nil {
+	if _, err := tx.ExecContext(ctx, p.plan(`DELETE FROM `+p.db.Parts()+` WHERE `+where+` AND `+durably+` IS NOT NULL`), args...); err != nil {
 		return nil, err
 	}
 	return deleted, tx.Commit()

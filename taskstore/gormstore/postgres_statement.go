@@ -81,7 +81,7 @@ func writeStatement(l sqldb.Layout, rows []*pendingRow) (string, []any) {
 				revision, run_at, created_at, updated_at, expires_at, outcome)
 			SELECT id, service, owner, tool, dedupe_key, status, node, active_owner, queued_tool, details,
 				revision, run_at, created_at, updated_at, expires_at, ` + outcome + `
-			FROM w WHERE base = 0 ORDER BY dedupe_key ON CONFLICT DO NOTHING RETURNING id)`
+			FROM w WHERE base = 0 ORDER BY dedupe_key, id ON CONFLICT DO NOTHING RETURNING id)`
 	}
 	if updates {
 		written = append(written, `SELECT id FROM updated`)
@@ -101,9 +101,7 @@ func writeStatement(l sqldb.Layout, rows []*pendingRow) (string, []any) {
 			WHERE (p.task_id IN (SELECT id FROM written)) IS TRUE
 			ON CONFLICT (task_id, name) DO UPDATE SET data = excluded.data)`
 	}
-	// A host may have turned synchronous_commit off; this one commit must still be durable.
-	return statement + ` SELECT id FROM written WHERE (SELECT CASE current_setting('synchronous_commit')
-		WHEN 'off' THEN set_config('synchronous_commit', 'on', true) ELSE '' END) IS NOT NULL`, args
+	return statement + ` SELECT id FROM written WHERE ` + durably + ` IS NOT NULL`, args
 }
 
 func payloadBytes(rows []*pendingRow) (n int) {

@@ -65,6 +65,9 @@ func (s *Store) Parts(ctx context.Context, t *taskstore.Task, names ...string) (
 		return nil, err
 	}
 	parts := make(map[string][]byte, len(names))
+	if !taskstore.ValidID(t.ID) {
+		return parts, nil // sent to the database, it could fail a whole batch
+	}
 	for names := range slices.Chunk(names, maxBatchBytes/maxShared) {
 		op := &readOp{ticket: newTicket(ctx, len(names)*maxShared), id: t.ID, names: names}
 		if err := s.reads.do(op); err != nil {
@@ -72,6 +75,9 @@ func (s *Store) Parts(ctx context.Context, t *taskstore.Task, names ...string) (
 		}
 		for name, p := range op.payloads {
 			data, err := s.load(ctx, p, `SELECT data FROM `+s.db.Parts()+` WHERE task_id = ? AND name = ?`, t.ID, name)
+			if errors.Is(err, taskstore.ErrNotFound) {
+				continue
+			}
 			if err != nil {
 				return nil, err
 			}

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"database/sql"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"time"
 
@@ -102,8 +103,8 @@ func newHeaderScanner(extra ...any) *headerScanner {
 func (h *headerScanner) task() (*taskstore.Task, error) {
 	var d details
 	owner, err := taskstore.ParseOwner(h.owner)
-	if err == nil {
-		err = json.Unmarshal(h.encoded, &d)
+	if err == nil && json.Unmarshal(h.encoded, &d) != nil {
+		err = errors.New("its details are not the JSON that a store writes") // the decoder would quote them
 	}
 	if err != nil {
 		return nil, &damagedRow{h.id, err}

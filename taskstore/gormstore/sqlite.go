@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"runtime"
 	"strconv"
 	"sync"
 	"time"
@@ -158,26 +159,39 @@ func (s *sqlite) transact(ctx context.Context, do func(*sql.Tx) error) error {
 		if err := do(tx); err != nil {
 			return err
 		}
-		return tx.Commit()
+		if err = tx.Commit(); err != nil {
+			// glebarez leaves the transaction open, with the write lock, in the host's pool.
+			_, _ = conn.ExecContext(context.Background(), `ROLLBACK`)
+		}
+		return err
 	})
 }
 
 // syncFully makes conn's commits survive a power cut, which mattn's default does
-// not. The setting belongs to the connection, and so goes back to the host's.
+// not. The settings belong to the connection, and so go back to the host's.
 func syncFully(conn *sql.Conn) (restore func(), err error) {
-	const full = 2
-	ctx := context.Background()
-	var level int
-	if err := conn.QueryRowContext(ctx, `PRAGMA synchronous`).Scan(&level); err != nil {
-		return nil, err
+	const full, on = 2, 1
+	restoreLevel, err := raisePragma(conn, "synchronous", full)
+	// Only on macOS does plain fsync stop at the drive's cache. Elsewhere, setting
+	// this would do nothing but expire the connection's prepared statements.
+	if err != nil || runtime.GOOS != "darwin" {
+		return restoreLevel, err
 	}
-	// fullfsync matters on macOS only, where plain fsync stops at the drive's cache.
-	_, err = conn.ExecContext(ctx, `PRAGMA fullfsync = ON; PRAGMA synchronous = `+strconv.Itoa(max(level, full)))
-	return func() {
-		if level < full {
-			_, _ = conn.ExecContext(ctx, `PRAGMA synchronous = `+strconv.Itoa(level)) // failing leaves it safer
-		}
-	}, err
+	restoreFlush, err := raisePragma(conn, "fullfsync", on)
+	return func() { restoreFlush(); restoreLevel() }, err
+}
+
+func raisePragma(conn *sql.Conn, name string, least int) (restore func(), err error) {
+	ctx := context.Background()
+	set := func(value int) error {
+		_, err := conn.ExecContext(ctx, `PRAGMA `+name+` = `+strconv.Itoa(value))
+		return err
+	}
+	var was int
+	if err := conn.QueryRowContext(ctx, `PRAGMA `+name).Scan(&was); err != nil || was >= least {
+		return func() {}, err
+	}
+	return func() { _ = set(was) }, set(least) // failing to restore leaves it safer
 }
 
 func (s *sqlite) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {

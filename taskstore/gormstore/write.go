@@ -25,7 +25,14 @@ type writeOp struct {
 	row     *pendingRow // whose commit the result or refusal depends on
 
 	conflicts int
-	inDoubt   *taskstore.Task // what a commit with an unknown outcome would have stored
+	doubt     *doubt
+}
+
+// A doubt is what remains of a commit whose outcome is unknown.
+type doubt struct {
+	cause  error
+	stored *taskstore.Task // the row, if it committed; later writes in the batch count
+	result *taskstore.Task
 }
 
 // Create implements [taskstore.TaskStore].
@@ -34,7 +41,20 @@ func (s *Store) Create(ctx context.Context, n taskstore.NewTask) (*taskstore.Tas
 	if err := n.Validate(); err != nil {
 		return nil, err
 	}
-	return s.write(&writeOp{ticket: newTicket(ctx, len(n.Call)), id: n.ID, create: &n})
+	for {
+		t, err := s.write(&writeOp{ticket: newTicket(ctx, len(n.Call)), id: n.ID, create: &n})
+		if err != nil || t.ID == n.ID || taskstore.Everything().Finds(t) {
+			return t, err
+		}
+		// The key's task is past its retention, and not yet swept.
+		deleted, err := s.Delete(ctx, taskstore.Everything(), t.ID)
+		if err != nil {
+			return nil, err
+		}
+		if deleted == 0 {
+			time.Sleep(10 * time.Millisecond) // someone else has the row
+		}
+	}
 }
 
 // Update implements [taskstore.TaskStore].
@@ -89,9 +109,12 @@ func (s *Store) tryCommit(ops []*writeOp) error {
 		return rows
 	})
 	if err != nil {
+		if ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
+			err = fmt.Errorf("%w: %w", ctx.Err(), err) // lib/pq words a timeout its own way
+		}
 		for _, op := range ops {
-			if op.row != nil && op.refusal == nil {
-				op.inDoubt = op.result
+			if rows != nil && op.row != nil && op.refusal == nil {
+				op.doubt = &doubt{cause: err, stored: op.row.Task, result: op.result}
 			}
 		}
 		return err
@@ -106,8 +129,8 @@ func (s *Store) tryCommit(ops []*writeOp) error {
 		switch {
 		case op.row != nil && !written[op.row.Task.ID]:
 			s.retryLater(op)
-		case op.inDoubt != nil && op.row == nil && op.refusal == nil:
-			s.notifier.Committed(op.result) // the earlier try did commit, and told nobody
+		case op.doubt != nil && op.row == nil && op.refusal == nil:
+			s.notifier.Committed(op.result) // the earlier try may have committed, and told nobody
 			op.finish(nil)
 		default:
 			op.finish(op.refusal)
@@ -164,13 +187,16 @@ func decide(ops []*writeOp, snap *snapshot) []*pendingRow {
 		d.add(&pendingRow{base: t.Revision, Write: taskstore.Write{Task: t}})
 	}
 	for _, op := range ops {
+		op.result, op.row, op.refusal = nil, nil, nil
 		var r *pendingRow
-		if op.create != nil {
+		switch {
+		case op.doubt != nil && snap.has(op.doubt.stored):
+			op.result = op.doubt.result
+		case op.create != nil:
 			r, op.refusal = d.create(op.create)
-		} else {
+		default:
 			r, op.refusal = d.update(op)
 		}
-		op.result, op.row = nil, nil
 		if r != nil {
 			op.result = r.Task
 			if r.changed() {
@@ -181,6 +207,11 @@ func decide(ops []*writeOp, snap *snapshot) []*pendingRow {
 	rows := slices.DeleteFunc(slices.Collect(maps.Values(d.byID)), func(r *pendingRow) bool { return !r.changed() })
 	slices.SortFunc(rows, func(a, b *pendingRow) int { return strings.Compare(a.Task.ID, b.Task.ID) })
 	return rows
+}
+
+// has reports whether the stored row is exactly t.
+func (s *snapshot) has(t *taskstore.Task) bool {
+	return slices.ContainsFunc(s.tasks, func(stored *taskstore.Task) bool { return stored.ID == t.ID && toRow(stored) == toRow(t) })
 }
 
 func (r *pendingRow) changed() bool { return r.Task.Revision != r.base }
@@ -221,8 +252,9 @@ func (d *draft) update(op *writeOp) (*pendingRow, error) {
 	}
 	w, err := taskstore.Apply(op.scope, r.Task, op.change, d.now)
 	if err != nil {
-		if op.inDoubt != nil && toRow(op.inDoubt) == toRow(r.Task) {
-			return r, nil // what stands in the way is this very write
+		if op.doubt != nil && r.base > op.doubt.stored.Revision {
+			// What stands in the way may be this very write, so it cannot be called refused.
+			return r, op.doubt.cause
 		}
 		return r, err
 	}

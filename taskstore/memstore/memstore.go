@@ -55,6 +55,10 @@ func (s *Store) Create(ctx context.Context, n taskstore.NewTask) (*taskstore.Tas
 	return s.write(ctx, func(now time.Time) (taskstore.Write, error) {
 		holder := account{n.Service, n.Owner}
 		r := cmp.Or(s.records[n.ID], s.records[s.index.keys[accountKey{holder, n.Key}]])
+		if r != nil && r.task.ID != n.ID && !taskstore.Everything().Finds(readAt(r.task, now)) {
+			s.remove(r.task) // past its retention, and not yet swept
+			r = nil
+		}
 		if r == nil {
 			return taskstore.Admit(n, s.index.unfinished[holder], now)
 		}
@@ -106,6 +110,11 @@ func (s *Store) put(w taskstore.Write) bool {
 	return true
 }
 
+func (s *Store) remove(t *taskstore.Task) {
+	delete(s.records, t.ID)
+	s.index.remove(t)
+}
+
 // Get implements [taskstore.TaskStore].
 func (s *Store) Get(_ context.Context, scope taskstore.Scope, id string) (*taskstore.Task, error) {
 	s.mu.RLock()
@@ -147,8 +156,7 @@ func (s *Store) Delete(_ context.Context, scope taskstore.Scope, ids ...string) 
 	s.mu.Lock()
 	for _, id := range ids {
 		if r := s.records[id]; r != nil && scope.Contains(r.task) {
-			delete(s.records, id)
-			s.index.remove(r.task)
+			s.remove(r.task)
 			deleted = append(deleted, r.task)
 		}
 	}

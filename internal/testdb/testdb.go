@@ -1,0 +1,107 @@
+// Package testdb lists the databases, with their drivers, that the SQL packages
+// are tested on. A package that uses it needs testenv.Main.
+package testdb
+
+import (
+	"path/filepath"
+	"slices"
+	"testing"
+
+	glebarez "github.com/glebarez/sqlite"
+	_ "github.com/lib/pq" // registers the "postgres" driver
+	"gorm.io/driver/postgres"
+	"gorm.io/driver/sqlite"
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
+
+	"github.com/mcptasks/mcptasks/internal/sqldb"
+	"github.com/mcptasks/mcptasks/internal/testenv"
+)
+
+// A Database is one way to reach one kind of database.
+type Database struct {
+	Name    string
+	Dialect sqldb.Dialect
+	// Create returns the DSN of a new, empty database.
+	Create    func(testing.TB) string
+	Dialector func(dsn string) gorm.Dialector
+}
+
+// The databases. SQLite and Postgres are opened as most hosts open them.
+var (
+	SQLite    = Database{"sqlite", sqldb.SQLite, file, sqlite.Open}
+	Glebarez  = Database{"glebarez", sqldb.SQLite, file, glebarez.Open}
+	Postgres  = Database{"postgres", sqldb.Postgres, testenv.Postgres, postgres.Open}
+	Simple    = Database{"simple-protocol", sqldb.Postgres, testenv.Postgres, simpleProtocol}
+	PgBouncer = Database{"pgbouncer", sqldb.Postgres, pooled, simpleProtocol}
+	LibPQ     = Database{"libpq", sqldb.Postgres, testenv.Postgres, libPQ}
+
+	// All is every database, and Dialects is one for each dialect.
+	All      = []Database{SQLite, Glebarez, Postgres, Simple, PgBouncer, LibPQ}
+	Dialects = slices.CompactFunc(slices.Clone(All), func(a, b Database) bool { return a.Dialect == b.Dialect })
+)
+
+func file(t testing.TB) string { return filepath.Join(t.TempDir(), "tasks.db") }
+
+func pooled(t testing.TB) string { return testenv.PgBouncer(t, testenv.Postgres(t)).URL }
+
+func simpleProtocol(dsn string) gorm.Dialector {
+	return postgres.New(postgres.Config{DSN: dsn, PreferSimpleProtocol: true})
+}
+
+func libPQ(dsn string) gorm.Dialector {
+	return postgres.New(postgres.Config{DSN: dsn, DriverName: "postgres"})
+}
+
+// Named returns the database with that name.
+func Named(name string) Database {
+	return All[slices.IndexFunc(All, func(d Database) bool { return d.Name == name })]
+}
+
+// Each runs test on each of the databases, in parallel.
+func Each(t *testing.T, databases []Database, test func(*testing.T, Database)) {
+	t.Parallel()
+	for _, d := range databases {
+		t.Run(d.Name, func(t *testing.T) {
+			t.Parallel()
+			test(t, d)
+		})
+	}
+}
+
+// Open connects to dsn until the test ends.
+func (d Database) Open(t testing.TB, dsn string, options ...gorm.Option) *gorm.DB {
+	t.Helper()
+	if len(options) == 0 {
+		options = []gorm.Option{&gorm.Config{Logger: logger.Discard}}
+	}
+	db, err := gorm.Open(d.Dialector(dsn), options...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	pool, err := db.DB()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = pool.Close() })
+	return db
+}
+
+// Exec runs statements that must succeed.
+func Exec(t testing.TB, db *gorm.DB, statements ...string) {
+	t.Helper()
+	for _, statement := range statements {
+		if err := db.Exec(statement).Error; err != nil {
+			t.Fatalf("%s: %v", statement, err)
+		}
+	}
+}
+
+// Column returns the one column of a query's rows.
+func Column[T any](t testing.TB, db *gorm.DB, query string, args ...any) (values []T) {
+	t.Helper()
+	if err := db.Raw(query, args...).Scan(&values).Error; err != nil {
+		t.Fatalf("%s: %v", query, err)
+	}
+	return values
+}

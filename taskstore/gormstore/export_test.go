@@ -1,0 +1,43 @@
+package gormstore
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// HoldWrites keeps writes waiting until release, as a commit under way does.
+// queued returns once n are waiting.
+func (s *Store) HoldWrites() (queued func(n int), release func()) {
+	b := &s.writes
+	until := func(done func() bool) {
+		for ok := false; !ok; time.Sleep(100 * time.Microsecond) {
+			b.mu.Lock()
+			ok = done()
+			b.mu.Unlock()
+		}
+	}
+	until(func() bool {
+		idle := !b.running
+		b.running = true
+		return idle
+	})
+	return func(n int) { until(func() bool { return len(b.waiting) >= n }) }, sync.OnceFunc(func() { go b.drain() })
+}
+
+// AfterCommit calls do after the next commit, whose error it gives.
+func (s *Store) AfterCommit(do func() error) { s.engine = &hooked{s.engine, do} }
+
+type hooked struct {
+	engine
+	after func() error
+}
+
+func (h *hooked) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
+	written, err := h.engine.commit(ctx, need, decide)
+	if after := h.after; after != nil && err == nil {
+		h.after = nil
+		err = after()
+	}
+	return written, err
+}

@@ -1,0 +1,230 @@
+package gormstore_test
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"gorm.io/driver/sqlite"
+	"gorm.io/gorm"
+
+	"github.com/mcptasks/mcptasks/internal/testdb"
+	"github.com/mcptasks/mcptasks/taskstore"
+	"github.com/mcptasks/mcptasks/taskstore/gormstore"
+)
+
+const history = 8000
+
+// grow adds finished tasks of many owners, as other nodes would.
+func grow(t *testing.T, db *gorm.DB) {
+	testdb.Exec(t, db, fmt.Sprintf(`WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
+		INSERT INTO mcp_tasks (id, service, owner, tool, dedupe_key, status, revision, run_at, created_at, updated_at, expires_at, details)
+		SELECT '0' || i, 'service', 'user:' || i, 'tool', 'key' || i, 'completed', 2, 0, 1, 1, 9000000000000, '{}' FROM n`, history),
+		`INSERT INTO mcp_tasks_parts SELECT id, 'call', 'data' FROM mcp_tasks WHERE owner <> 'local'`)
+}
+
+type operation struct {
+	name string
+	run  func()
+}
+
+// operations uses every statement. The first ones are an idle node's, and find nothing.
+func operations(t *testing.T, store *gormstore.Store) []operation {
+	ctx := t.Context()
+	list := func(scope taskstore.Scope, q taskstore.Query) func() {
+		return func() {
+			_, err := store.List(ctx, scope, q, 10)
+			check(t, err)
+		}
+	}
+	var task *taskstore.Task
+	large := make([]byte, 33<<10)
+	return []operation{
+		{"renew", func() { check(t, store.Renew(ctx, taskstore.Node{ID: "node", Service: service}, time.Hour)) }},
+		{"queued", list(all, taskstore.Queued{})},
+		{"queued for a tool", list(all, taskstore.Queued{Tool: "tool"})},
+		{"leased", list(all, taskstore.Leased{Node: "node"})},
+		{"abandoned", list(all, taskstore.Abandoned{})},
+		{"expired", list(all, taskstore.Expired{})},
+		{"unfinished", func() {
+			_, err := store.Unfinished(ctx, service, taskstore.Local())
+			check(t, err)
+		}},
+		{"create", func() {
+			n := newTask()
+			n.Key, n.Call = n.ID, large
+			var err error
+			task, err = store.Create(ctx, n)
+			check(t, err)
+		}},
+		{"complete", func() { update(t, store, task, taskstore.Complete{By: task.Lease(), Result: large}) }},
+		{"get", func() { get(t, store, task.ID) }},
+		{"parts", func() {
+			_, err := store.Parts(ctx, task, taskstore.CallPart)
+			check(t, err)
+		}},
+		{"an owner's newest", list(mine, taskstore.Newest{SkipHidden: true})},
+		{"an owner's next page", list(mine, taskstore.Newest{Before: "1"})},
+		{"a service's newest", list(all, taskstore.Newest{})},
+		{"everyone's newest", list(taskstore.Everything(), taskstore.Newest{})},
+		{"delete", func() {
+			_, err := store.Delete(ctx, all, task.ID)
+			check(t, err)
+		}},
+	}
+}
+
+// checkPlans analyzes empty tables and lets plans settle on them. Once the tables
+// have grown, the work that a counter shows must stay far below their size.
+func checkPlans(t *testing.T, db *gorm.DB, work func() int) {
+	store := open(t, poolOfOne(t, db))
+	testdb.Exec(t, db, `ANALYZE mcp_tasks`, `ANALYZE mcp_tasks_parts`)
+	ops := operations(t, store)
+	for range 8 { // Postgres keeps a plan from the sixth run on
+		for _, op := range ops {
+			op.run()
+		}
+	}
+	grow(t, db)
+	for round := range 8 {
+		if round == 7 {
+			testdb.Exec(t, db, `ANALYZE mcp_tasks`, `ANALYZE mcp_tasks_parts`)
+		}
+		before := work()
+		for _, op := range ops {
+			op.run()
+			after := work()
+			if after-before > history/4 {
+				t.Errorf("round %d: %s did %d units of work on %d rows", round, op.name, after-before, history)
+			}
+			before = after
+		}
+		if t.Failed() {
+			return
+		}
+	}
+	before := work()
+	testdb.Column[int](t, db, `SELECT count(*) FROM mcp_tasks WHERE details = 'x'`)
+	if got := work() - before; got < history {
+		t.Errorf("the test is blind: a full scan counted as %d", got)
+	}
+}
+
+func TestPostgresPlans(t *testing.T) {
+	testdb.Each(t, []testdb.Database{testdb.Postgres, testdb.Simple}, func(t *testing.T, d testdb.Database) {
+		db := d.Open(t, d.Create(t))
+		open(t, db)
+		if testdb.Column[int](t, db, `SELECT current_setting('server_version_num')::int`)[0] < 150000 {
+			t.Skip("needs pg_stat_force_next_flush, from Postgres 15")
+		}
+		testdb.Exec(t, db, `ALTER TABLE mcp_tasks SET (autovacuum_enabled = off)`, `ALTER TABLE mcp_tasks_parts SET (autovacuum_enabled = off)`)
+		checkPlans(t, db, func() int {
+			testdb.Exec(t, db, `SELECT pg_stat_force_next_flush()`)
+			return testdb.Column[int](t, db, `SELECT sum(pg_stat_get_tuples_returned(oid))::bigint FROM pg_class WHERE relname LIKE '%mcp_tasks%'`)[0]
+		})
+	})
+}
+
+func TestSQLitePlans(t *testing.T) {
+	testdb.Each(t, sqliteDrivers, func(t *testing.T, d testdb.Database) {
+		dsn := d.Create(t)
+		db := d.Open(t, dsn)
+		open(t, db)
+		testdb.Exec(t, db, `ANALYZE`)
+		grow(t, db)
+		for range 2 {
+			store, plans := explained(t, d, dsn)
+			for _, op := range operations(t, store) {
+				op.run()
+				plan := plans()
+				if want, ok := sqliteIndexes[op.name]; ok && !strings.Contains(plan, want) || badPlan.MatchString(plan) && !strings.HasSuffix(op.name, "'s newest") {
+					t.Errorf("%s: want %s, got:\n%s", op.name, want, plan)
+				}
+				if strings.Contains(plan, "FOR ORDER BY") {
+					t.Errorf("%s sorts:\n%s", op.name, plan)
+				}
+			}
+			testdb.Exec(t, db, `ANALYZE`)
+		}
+	})
+}
+
+// badPlan is a scan of the tasks or parts, or a search that only the service narrows.
+var badPlan = regexp.MustCompile(`SCAN (t|u|p|k|mcp_tasks|mcp_tasks_parts)\b|\(service=\?\)`)
+
+var sqliteIndexes = map[string]string{
+	"queued": "_queued", "queued for a tool": "_queued", "leased": "_leased", "abandoned": "_leased", "expired": "_expiry",
+	"unfinished": "_active", "create": "_dedupe", "complete": "(id=?)", "get": "(id=?)", "parts": "(task_id=? AND name=?)",
+	"an owner's newest": "_owner", "an owner's next page": "_owner", "delete": "(task_id=?)",
+	"a service's newest": "autoindex", "everyone's newest": "autoindex",
+}
+
+// explained returns a store, and a function that gives the plans of the
+// statements that it has run since the last call.
+func explained(t *testing.T, d testdb.Database, dsn string) (*gormstore.Store, func() string) {
+	plain, err := d.Open(t, dsn).DB()
+	check(t, err)
+	r := &recorder{driver: plain.Driver(), dsn: dsn}
+	pool := sql.OpenDB(r)
+	t.Cleanup(func() { _ = pool.Close() })
+	store := open(t, testdb.Database{Dialector: func(string) gorm.Dialector { return sqlite.New(sqlite.Config{Conn: pool}) }}.Open(t, dsn))
+	r.ran = nil
+	return store, func() (plans string) {
+		for _, query := range r.ran {
+			if strings.HasPrefix(query, "PRAGMA") {
+				continue
+			}
+			rows, err := plain.Query(`EXPLAIN QUERY PLAN `+query, make([]any, strings.Count(query, "?"))...)
+			check(t, err)
+			for rows.Next() {
+				var step string
+				check(t, rows.Scan(new(int), new(int), new(int), &step))
+				plans += step + "\n"
+			}
+			check(t, rows.Err())
+		}
+		r.ran = nil
+		return plans
+	}
+}
+
+// A recorder is a real driver that notes what it runs, for one caller at a time.
+type recorder struct {
+	driver driver.Driver
+	dsn    string
+	ran    []string
+}
+
+func (r *recorder) Driver() driver.Driver { return r.driver }
+
+func (r *recorder) Connect(context.Context) (driver.Conn, error) {
+	conn, err := r.driver.Open(r.dsn)
+	return recordedConn{conn, r}, err
+}
+
+type recordedConn struct {
+	driver.Conn
+	r *recorder
+}
+
+func (c recordedConn) Prepare(query string) (driver.Stmt, error) {
+	stmt, err := c.Conn.Prepare(query)
+	return recordedStmt{stmt, c.r, query}, err
+}
+
+type recordedStmt struct {
+	driver.Stmt
+	r     *recorder
+	query string
+}
+
+// NumInput is what database/sql asks before each run.
+func (s recordedStmt) NumInput() int {
+	s.r.ran = append(s.r.ran, s.query)
+	return s.Stmt.NumInput()
+}

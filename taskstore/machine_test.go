@@ -1,0 +1,262 @@
+package taskstore_test
+
+import (
+	"errors"
+	"flag"
+	"maps"
+	"math"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"pgregory.net/rapid"
+
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+// The command line overrides these.
+func init() {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "300", "rapid.nofailfile": "true"} {
+		if err := flag.Set(name, value); err != nil {
+			panic(err)
+		}
+	}
+}
+
+var (
+	epoch  = time.UnixMilli(1_700_000_000_000)
+	mine   = taskstore.OwnedBy("service", taskstore.Local())
+	owners = cmpopts.EquateComparable(taskstore.Owner{})
+)
+
+func admit(node string) *taskstore.Task {
+	w, err := taskstore.Admit(taskstore.NewTask{
+		ID: taskstore.NewID(), Service: "service", Owner: taskstore.Local(), Tool: "tool", Node: node,
+		Retention: time.Hour, MaxAge: 10 * time.Second, MaxUnfinished: 1, Rerunnable: true,
+	}, 0, epoch)
+	if err != nil {
+		panic(err)
+	}
+	return w.Task
+}
+
+// drawChange favours changes that fit the task and keep it alive, so that runs go deep.
+func drawChange(t *rapid.T, task *taskstore.Task) taskstore.Change {
+	by := rapid.SampledFrom([]taskstore.Lease{
+		task.Lease(), task.Lease(), task.Lease(), taskstore.Outside(), {Node: task.Node, Attempt: task.Attempt - 1}, {},
+	}).Draw(t, "by")
+	off := rapid.SampledFrom([]int{0, 0, 0, -1, 1}).Draw(t, "off")
+	data := rapid.SliceOfN(rapid.Byte(), 0, 2).Draw(t, "data")
+	numbers := rapid.SliceOfN(rapid.IntRange(task.Asked-2, task.Asked+1), 0, 3).Draw(t, "numbers")
+	answers := map[int][]byte{}
+	for _, n := range numbers {
+		answers[n] = data
+	}
+	living := []taskstore.Change{
+		taskstore.Ask{By: by, Number: task.Asked + 1 + off, Question: data},
+		taskstore.Answer{Answers: answers},
+		taskstore.Claim{Lease: taskstore.Lease{Node: "next", Attempt: task.Attempt + 1 + off}, Rerunnable: len(data) < 2},
+		taskstore.Park{By: by, Questions: make([][]byte, len(numbers)), State: data, Delay: time.Duration(off) * time.Second},
+		taskstore.Withdraw{By: by, Questions: numbers},
+		taskstore.Progress{By: by, Message: string(data), Progress: float64(off), Total: math.NaN()},
+		taskstore.Step{By: by, Number: task.Steps + 1 + off, Record: data},
+		taskstore.HandOff{By: by}, taskstore.Detach{By: by}, taskstore.Release{By: by}, taskstore.Recover{From: by},
+	}
+	ending := []taskstore.Change{
+		taskstore.Cancel{Reason: string(data)}, taskstore.Expire{},
+		taskstore.Complete{By: by, Result: data}, taskstore.Fail{By: by, Error: data},
+	}
+	return rapid.SampledFrom(slices.Concat(living, living, living, ending)).Draw(t, "change")
+}
+
+// A step is one call of Apply. after is before if the change was refused.
+type step struct {
+	before, after *taskstore.Task
+	change        taskstore.Change
+	now           time.Time
+	write         taskstore.Write
+	err           error
+	earlierParts  map[string][]byte
+}
+
+func forEveryStep(t *testing.T, holds func(*rapid.T, step)) {
+	t.Parallel()
+	rapid.Check(t, func(t *rapid.T) {
+		task, now := admit(rapid.SampledFrom([]string{"node", ""}).Draw(t, "node")), epoch
+		parts := map[string][]byte{}
+		for range 40 {
+			now = now.Add(time.Duration(rapid.IntRange(-200, 1000).Draw(t, "ms")) * time.Millisecond)
+			before := *task
+			before.Open = slices.Clone(task.Open)
+			s := step{before: &before, after: task, change: drawChange(t, task), now: now, earlierParts: parts}
+			if s.write, s.err = taskstore.Apply(mine, task, s.change, now); s.err == nil {
+				s.after = s.write.Task
+			}
+			same(t, "Apply's input", &before, task)
+			holds(t, s)
+			task = s.after
+			maps.Copy(parts, s.write.Parts)
+		}
+	})
+}
+
+func same[T any](t *rapid.T, what string, want, got T) {
+	if reflect.DeepEqual(want, got) {
+		return // far quicker than a diff
+	}
+	if diff := cmp.Diff(want, got, owners, cmpopts.EquateEmpty()); diff != "" {
+		t.Fatalf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func TestApplyIsPure(t *testing.T) {
+	forEveryStep(t, func(t *rapid.T, s step) {
+		again, err := taskstore.Apply(mine, s.before, s.change, s.now)
+		same(t, "the same call again", s.write, again)
+		same(t, "refused", s.err != nil, taskstore.Refused(err))
+	})
+}
+
+func TestFinishedNeverChanges(t *testing.T) {
+	forEveryStep(t, func(t *rapid.T, s step) {
+		same(t, "refused as finished", s.before.Finished(), errors.Is(s.err, taskstore.ErrFinished))
+		if s.after.Finished() {
+			same(t, "the end of its retention", s.after.UpdatedAt.Add(time.Hour), s.after.ExpiresAt)
+		}
+	})
+}
+
+func TestRevisionCountsChanges(t *testing.T) {
+	forEveryStep(t, func(t *rapid.T, s step) {
+		if s.after.Revision != s.before.Revision+1 {
+			s.before.ReadAt = s.after.ReadAt
+			same(t, "a write with no new revision", taskstore.Write{Task: s.before},
+				taskstore.Write{Task: s.after, Parts: s.write.Parts, Outcome: s.write.Outcome})
+		}
+		if s.after.UpdatedAt.Before(s.before.UpdatedAt) {
+			t.Fatal("UpdatedAt went back with the clock")
+		}
+	})
+}
+
+func TestQuestionsAnswersAndStepsAreWrittenOnce(t *testing.T) {
+	forEveryStep(t, func(t *rapid.T, s step) {
+		for name := range s.write.Parts {
+			if _, again := s.earlierParts[name]; again && name != taskstore.StatePart {
+				t.Fatalf("%s was written again", name)
+			}
+		}
+		for n := range s.after.Asked + 2 {
+			_, asked := s.write.Parts[taskstore.QuestionPart(n)]
+			_, answered := s.write.Parts[taskstore.AnswerPart(n)]
+			wasOpen, isOpen := slices.Contains(s.before.Open, n), slices.Contains(s.after.Open, n)
+			if asked != (n > s.before.Asked && n <= s.after.Asked) || asked != (isOpen && !wasOpen) || answered && (!wasOpen || isOpen) {
+				t.Fatalf("question %d: asked %v, answered %v, open %v then %v", n, asked, answered, wasOpen, isOpen)
+			}
+		}
+	})
+}
+
+func TestRepeatsHaveNoEffect(t *testing.T) {
+	forEveryStep(t, func(t *rapid.T, s step) {
+		if again, err := taskstore.Apply(mine, s.after, s.change, s.now.Add(time.Minute)); s.err == nil && err == nil {
+			again.Task.ReadAt = s.after.ReadAt
+			same(t, "a repeat", taskstore.Write{Task: s.after}, again)
+		}
+	})
+}
+
+func TestUnfinishedTaskIsSomewhere(t *testing.T) {
+	forEveryStep(t, func(t *rapid.T, s step) {
+		task, places := s.after, 0
+		for _, there := range []bool{task.Node != "", task.Queued(), task.Parked} {
+			if there {
+				places++
+			}
+		}
+		waits := len(task.Open) > 0
+		if places > 1 || task.Finished() && places > 0 || !task.Finished() && places == 0 && !task.HandedOff ||
+			task.Parked && !waits || waits != (task.Status == taskstore.InputRequired) {
+			t.Fatalf("impossible task: %+v", task)
+		}
+	})
+}
+
+func TestMessagesFit(t *testing.T) {
+	task := admit("node")
+	rapid.Check(t, func(t *rapid.T) {
+		text := strings.Repeat(string(rapid.SliceOf(rapid.Byte()).Draw(t, "text")), rapid.IntRange(1, 3000).Draw(t, "times"))
+		w, err := taskstore.Apply(mine, task, taskstore.Cancel{Reason: text}, epoch)
+		if err != nil || len(w.Task.Message) > taskstore.MaxMessage || !utf8.ValidString(w.Task.Message) {
+			t.Fatalf("got %+v, %v", w.Task, err)
+		}
+	})
+}
+
+func TestOwnersRoundTrip(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		id := string(rapid.SliceOfN(rapid.Byte(), 1, taskstore.MaxUserID).Draw(t, "id"))
+		owner, _ := taskstore.User(id)
+		parsed, err := taskstore.ParseOwner(owner.String())
+		if err != nil || parsed != owner || owner.UserID() != id || strings.ContainsFunc(owner.String(), func(r rune) bool { return r <= ' ' || r > '~' }) {
+			t.Fatalf("%q became %q, then %q (%v)", id, owner, parsed, err)
+		}
+	})
+}
+
+func TestCrashLimit(t *testing.T) {
+	task := admit("node")
+	for crashes := 1; !task.Finished(); crashes++ {
+		w, err := taskstore.Apply(mine, task, taskstore.Recover{From: task.Lease()}, epoch)
+		if err == nil && !w.Task.Finished() {
+			w, err = taskstore.Apply(mine, w.Task, taskstore.Claim{Lease: taskstore.Lease{Node: "node", Attempt: crashes + 1}, Rerunnable: true}, epoch)
+		}
+		if task = w.Task; err != nil || (task.Status == taskstore.Failed) != (crashes > taskstore.MaxCrashes) {
+			t.Fatalf("after %d crashes: %+v, %v", crashes, task, err)
+		}
+	}
+}
+
+func TestLimits(t *testing.T) {
+	task := admit("node")
+	by := task.Lease()
+	task.Asked, task.Steps = taskstore.MaxQuestions, taskstore.MaxSteps
+	for c, task := range map[taskstore.Change]*taskstore.Task{
+		&taskstore.Ask{By: by, Number: task.Asked + 1}:                                   task,
+		&taskstore.Step{By: by, Number: task.Steps + 1}:                                  task,
+		&taskstore.Park{By: by, Questions: make([][]byte, taskstore.MaxOpenQuestions+1)}: admit("node"),
+	} {
+		if _, err := taskstore.Apply(mine, task, c, epoch); !errors.Is(err, taskstore.ErrLimit) {
+			t.Errorf("%T: got %v, want ErrLimit", c, err)
+		}
+	}
+}
+
+func TestPointerToAChange(t *testing.T) {
+	answer := &taskstore.Answer{Answers: map[int][]byte{1: []byte("yes")}}
+	if _, err := taskstore.Apply(taskstore.Everything(), admit("node"), answer, epoch); !errors.Is(err, taskstore.ErrInvalid) {
+		t.Errorf("an answer from no owner gave %v", err)
+	}
+	if got := taskstore.Size(answer); got != 3 {
+		t.Errorf("Size is %d, want 3", got)
+	}
+}
+
+func TestTTL(t *testing.T) {
+	for _, c := range []struct{ age, retention, want time.Duration }{
+		{time.Minute, time.Hour, 61 * time.Minute},
+		{-time.Minute, time.Hour, time.Hour},
+		{time.Minute, math.MaxInt64, math.MaxInt64},
+	} {
+		task := admit("node")
+		task.ReadAt, task.Retention = epoch.Add(c.age), c.retention
+		if got := task.TTL(); got != c.want {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}

@@ -1,0 +1,97 @@
+package storetest
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+func byID(tasks ...*task) []*task {
+	return slices.SortedFunc(slices.Values(tasks), func(a, b *task) int { return strings.Compare(a.ID, b.ID) })
+}
+
+func newestFirst(tasks ...*task) []*task {
+	tasks = byID(tasks...)
+	slices.Reverse(tasks)
+	return tasks
+}
+
+func checkNewest(s *suite) {
+	plain, done := s.create(), s.create()
+	plain = s.update(plain, taskstore.Progress{By: plain.Lease(), Message: awkward})
+	done = s.update(done, taskstore.Complete{By: done.Lease(), Result: []byte("result")})
+	hidden, bobs := s.create(func(n *taskstore.NewTask) { n.Hidden = true }), s.create(ownedBy(s.bob))
+	s.create(inOtherService)
+
+	for scope, want := range map[taskstore.Scope][]*task{
+		s.mine: newestFirst(plain, done, hidden),
+		s.all:  newestFirst(plain, done, hidden, bobs),
+	} {
+		equal(s, "the first page", s.list(scope, taskstore.Newest{}, 2), want[:2])
+		equal(s, "the second page", s.list(scope, taskstore.Newest{Before: want[1].ID}, 2), want[2:])
+		equal(s, "the page after the last", s.list(scope, taskstore.Newest{Before: want[len(want)-1].ID}, 2), nil)
+	}
+	equal(s, "without the hidden", s.list(s.mine, taskstore.Newest{SkipHidden: true}, 2), newestFirst(plain, done))
+	equal(s, "a limit of zero", s.list(s.all, taskstore.Newest{}, 0), nil)
+	equal(s, "a negative limit", s.list(s.all, taskstore.Newest{}, -1), nil)
+}
+
+func checkQueued(s *suite) {
+	waiting := func(tool string, o taskstore.Owner) *task {
+		return s.create(queued, ownedBy(o), func(n *taskstore.NewTask) { n.Tool = tool })
+	}
+	// In byte order, capitals come first.
+	last, bobs, alices := waiting("b", s.alice), waiting("a", s.bob), byID(waiting("a", s.alice), waiting("a", s.alice))
+	want := []*task{waiting("Z", s.bob), waiting("a", s.user("Zoe")), alices[0], alices[1], bobs, last}
+	delayed, parked := s.create(), s.create()
+	s.update(delayed, taskstore.Park{By: delayed.Lease(), Delay: time.Hour})
+	s.update(parked, taskstore.Park{By: parked.Lease(), Questions: [][]byte{nil}})
+	s.update(waiting("a", s.alice), taskstore.Cancel{})
+	s.create()
+
+	equal(s, "the queue", s.list(s.all, taskstore.Queued{}, 10), want)
+	equal(s, "its start", s.list(s.all, taskstore.Queued{}, 2), want[:2])
+	equal(s, "after a tool", s.list(s.all, taskstore.Queued{AfterTool: "Z"}, 10), want[1:])
+	equal(s, "of one tool", s.list(s.all, taskstore.Queued{Tool: "a"}, 10), want[1:5])
+	equal(s, "after an owner", s.list(s.all, taskstore.Queued{Tool: "a", AfterOwner: s.alice}, 10), want[4:5])
+
+	answered := s.update(parked, taskstore.Answer{Answers: map[int][]byte{1: nil}})
+	s.update(last, taskstore.Claim{Lease: taskstore.Lease{Node: s.node("a"), Attempt: 1}})
+	equal(s, "after an answer and a claim", s.list(s.all, taskstore.Queued{AfterTool: "a"}, 10), []*task{answered})
+}
+
+func checkNodes(s *suite) {
+	renew := func(n taskstore.Node, lease time.Duration) { s.expect("Renew", s.store.Renew(s.ctx, n, lease), nil) }
+	nodes := func(scope taskstore.Scope) []taskstore.Node {
+		nodes, err := s.peer.Nodes(s.ctx, scope)
+		s.expect("Nodes", err, nil)
+		return slices.DeleteFunc(nodes, func(n taskstore.Node) bool { return !strings.HasPrefix(n.ID, s.service) })
+	}
+	heldBy := func(node string) *task { return s.create(func(n *taskstore.NewTask) { n.Node = node }) }
+	live, ended := taskstore.Node{ID: s.node("live"), Service: s.service}, taskstore.Node{ID: s.node("ended"), Service: s.service}
+	renew(taskstore.Node{ID: live.ID, Service: "earlier"}, time.Minute)
+	live.Tools = []string{"tool", awkward}
+	renew(live, time.Hour)
+	renew(ended, time.Hour)
+	renew(taskstore.Node{ID: s.node("other"), Service: s.service + " "}, time.Hour)
+	renew(ended, 0)
+
+	got := nodes(s.all)
+	equal(s, "live nodes", len(got), 1)
+	live.RenewedAt, live.ExpiresAt = got[0].RenewedAt, got[0].RenewedAt.Add(time.Hour)
+	equal(s, "the live node", got[0], live)
+	equal(s, "live nodes of every service", len(nodes(taskstore.Everything())), 2)
+	equal(s, "live nodes of the zero scope", nodes(taskstore.Scope{}), nil)
+
+	safe, left, unknown := heldBy(live.ID), heldBy(ended.ID), heldBy(s.node("LIVE"))
+	s.update(heldBy(live.ID), taskstore.Cancel{})
+	now := s.create(queued).ReadAt
+	abandoned := func(asOf time.Time) []*task { return byID(s.list(s.all, taskstore.Abandoned{AsOf: asOf}, 10)...) }
+	equal(s, "Leased", s.list(s.all, taskstore.Leased{Node: live.ID}, 10), []*task{safe})
+	equal(s, "Leased to no node", s.list(s.all, taskstore.Leased{}, 10), nil)
+	equal(s, "Abandoned earlier", abandoned(now.Add(-10*time.Minute)), byID(unknown))
+	equal(s, "Abandoned now", abandoned(now), byID(left, unknown))
+	equal(s, "Abandoned as the lease ends", abandoned(live.ExpiresAt), byID(safe, left, unknown))
+}

@@ -1,0 +1,224 @@
+// Package storetest checks that a [taskstore.TaskStore] keeps its contract.
+//
+//	func TestStore(t *testing.T) {
+//		storetest.Run(t, newStore(t), nil)
+//	}
+//
+// Each check works in services of its own, so the store need not be empty, but
+// it should be a throwaway: the checks leave tasks behind.
+package storetest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+// Options configures the checks.
+type Options struct {
+	// Peer is a second store on the same data, as another process would open.
+	// Races and notifications are then checked between the two. A short poll
+	// interval makes that quick. Default: the store itself.
+	Peer taskstore.TaskStore
+}
+
+// Run runs every check as a subtest of t.
+func Run(t *testing.T, store taskstore.TaskStore, opts *Options) {
+	for _, c := range checks {
+		t.Run(c.name, func(t *testing.T) {
+			if err := c.on(t.Context(), store, opts); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}
+
+// Check is [Run] outside a test. Its error names each check that failed.
+func Check(ctx context.Context, store taskstore.TaskStore, opts *Options) error {
+	var failures []error
+	for _, c := range checks {
+		if err := c.on(ctx, store, opts); err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", c.name, err))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+type check struct {
+	name string
+	run  func(*suite)
+}
+
+var checks = []check{
+	{"Create", checkCreate},
+	{"Changes", checkChanges},
+	{"Payloads", checkPayloads},
+	{"Scopes", checkScopes},
+	{"Owners", checkOwners},
+	{"BadInput", checkBadInput},
+	{"Quota", checkQuota},
+	{"IdempotencyKeys", checkKeys},
+	{"Retention", checkRetention},
+	{"Delete", checkDelete},
+	{"Newest", checkNewest},
+	{"Queued", checkQueued},
+	{"Nodes", checkNodes},
+	{"Watch", checkWatch},
+	{"WatchQueue", checkWatchQueue},
+	{"RacingClaims", checkRacingClaims},
+	{"Linearizable", checkLinearizable},
+}
+
+// patience bounds one check. Only a faulty store comes near it.
+const patience = 2 * time.Minute
+
+// A failure ends a check, by a panic on the check's own goroutine.
+type failure struct{ error }
+
+func (c check) on(ctx context.Context, store taskstore.TaskStore, opts *Options) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	s := &suite{ctx: ctx, store: store, peer: store, service: "storetest-" + taskstore.NewID()}
+	if opts != nil && opts.Peer != nil {
+		s.peer = opts.Peer
+	}
+	s.alice, s.bob = s.user("alice"), s.user("bob")
+	s.all, s.mine = taskstore.AnyOwner(s.service), taskstore.OwnedBy(s.service, s.alice)
+	defer func() {
+		if p := recover(); p != nil {
+			f, ok := p.(failure)
+			if !ok {
+				panic(p)
+			}
+			err = f.error
+		}
+	}()
+	c.run(s)
+	return nil
+}
+
+// A suite is one check's view of the store.
+type suite struct {
+	ctx         context.Context
+	store, peer taskstore.TaskStore
+	service     string
+	alice, bob  taskstore.Owner
+	all, mine   taskstore.Scope // the service's tasks, and alice's
+}
+
+type (
+	task   = taskstore.Task
+	option = func(*taskstore.NewTask)
+)
+
+func (s *suite) failf(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
+
+// expect fails unless err is want, which may be nil.
+func (s *suite) expect(what string, err, want error) {
+	if !errors.Is(err, want) {
+		s.failf("%s: got error %v, want %v", what, err, want)
+	}
+}
+
+func equal[T any](s *suite, what string, got, want T) {
+	diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(taskstore.Owner{}), cmpopts.IgnoreFields(task{}, "ReadAt"))
+	if diff != "" {
+		s.failf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+// eventually waits for the store's clock, which has no event to wait on.
+func (s *suite) eventually(what string, holds func() bool) {
+	for !holds() {
+		select {
+		case <-s.ctx.Done():
+			s.failf("gave up waiting until %s", what)
+		case <-time.After(time.Millisecond):
+		}
+	}
+}
+
+// either alternates between the store and its peer.
+func (s *suite) either(i int) taskstore.TaskStore {
+	return [...]taskstore.TaskStore{s.store, s.peer}[i%2]
+}
+
+func (s *suite) user(id string) taskstore.Owner {
+	o, err := taskstore.User(id)
+	s.expect("User", err, nil)
+	return o
+}
+
+// newTask asks for a task of alice's that a node holds.
+func (s *suite) newTask(options ...option) taskstore.NewTask {
+	n := taskstore.NewTask{
+		ID: taskstore.NewID(), Service: s.service, Owner: s.alice, Tool: "tool", Call: []byte("call"), Node: s.node("a"),
+		Retention: time.Hour, MaxAge: 24 * time.Hour, MaxUnfinished: 1000,
+	}
+	for _, set := range options {
+		set(&n)
+	}
+	return n
+}
+
+func (s *suite) node(name string) string { return s.service + "-" + name }
+
+func queued(n *taskstore.NewTask) { n.Node = "" }
+
+func ownedBy(o taskstore.Owner) option { return func(n *taskstore.NewTask) { n.Owner = o } }
+
+func keyed(key string) option { return func(n *taskstore.NewTask) { n.Key = key } }
+
+func inOtherService(n *taskstore.NewTask) { n.Service += " " }
+
+func (s *suite) create(options ...option) *task {
+	t, err := s.store.Create(s.ctx, s.newTask(options...))
+	s.expect("Create", err, nil)
+	return t
+}
+
+func scopeOf(t *task) taskstore.Scope { return taskstore.OwnedBy(t.Service, t.Owner) }
+
+func (s *suite) update(t *task, c taskstore.Change) *task {
+	next, err := s.store.Update(s.ctx, scopeOf(t), t.ID, c)
+	s.expect(fmt.Sprintf("Update with %T", c), err, nil)
+	return next
+}
+
+// get, parts and list read through the peer, which must see every returned write.
+func (s *suite) get(t *task) *task {
+	read, err := s.peer.Get(s.ctx, scopeOf(t), t.ID)
+	s.expect("Get", err, nil)
+	return read
+}
+
+func (s *suite) parts(t *task, names ...string) map[string][]byte {
+	parts, err := s.peer.Parts(s.ctx, t, names...)
+	s.expect("Parts", err, nil)
+	return parts
+}
+
+func (s *suite) list(scope taskstore.Scope, q taskstore.Query, limit int) []*task {
+	tasks, err := s.peer.List(s.ctx, scope, q, limit)
+	s.expect(fmt.Sprintf("List of %T", q), err, nil)
+	return tasks
+}
+
+func (s *suite) unfinished(o taskstore.Owner) int {
+	n, err := s.peer.Unfinished(s.ctx, s.service, o)
+	s.expect("Unfinished", err, nil)
+	return n
+}
+
+func (s *suite) delete(scope taskstore.Scope, ids ...string) int {
+	n, err := s.store.Delete(s.ctx, scope, ids...)
+	s.expect("Delete", err, nil)
+	return n
+}
