@@ -30,6 +30,10 @@ type engine interface {
 	// among returns the condition that a part p is among keys, and its arguments.
 	among(keys []partKey) (string, []any)
 
+	// byPrimaryKey follows the name or alias of our table with that suffix, in a
+	// query that looks rows up by key.
+	byPrimaryKey(suffix string) string
+
 	// now is SQL for the database's time in Unix milliseconds.
 	now() string
 

@@ -51,7 +51,7 @@ func (s *Store) List(ctx context.Context, scope taskstore.Scope, q taskstore.Que
 	}
 	var tasks []*taskstore.Task
 	h := newHeaderScanner()
-	err = s.scanHeaders(ctx, h, "", f.String()+order+" LIMIT ?", append(f.args, max(limit, 0)), func() error {
+	err = s.scanHeaders(ctx, h, "", " WHERE "+f.String()+order+" LIMIT ?", append(f.args, max(limit, 0)), func() error {
 		t, err := h.task()
 		tasks = append(tasks, t)
 		return err
@@ -120,8 +120,7 @@ func (s *Store) Delete(ctx context.Context, scope taskstore.Scope, ids ...string
 	for ids := range slices.Chunk(ids, maxBatchOps) {
 		var inScope []string
 		h := newHeaderScanner()
-		where, args := s.engine.in("t.id", ids)
-		err := s.scanHeaders(ctx, h, "", where, args, func() error {
+		err := s.scanByID(ctx, h, "", ids, func() error {
 			owner, _ := taskstore.ParseOwner(h.owner) // a damaged row can be deleted too
 			if scope.Contains(&taskstore.Task{Service: h.service, Owner: owner}) {
 				inScope = append(inScope, h.id)

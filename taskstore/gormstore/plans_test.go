@@ -134,10 +134,12 @@ func TestSQLitePlans(t *testing.T) {
 	testdb.Each(t, sqliteDrivers, func(t *testing.T, d testdb.Database) {
 		dsn := d.Create(t)
 		db := d.Open(t, dsn)
-		open(t, db)
-		testdb.Exec(t, db, `ANALYZE`)
-		grow(t, db)
-		for range 2 {
+		for _, stage := range []func(*gormstore.Store){
+			func(*gormstore.Store) { testdb.Exec(t, db, `ANALYZE`) },
+			func(s *gormstore.Store) { create(t, s); testdb.Exec(t, db, `ANALYZE`); grow(t, db) },
+			func(*gormstore.Store) { testdb.Exec(t, db, `ANALYZE`) },
+		} {
+			stage(open(t, db))
 			store, plans := explained(t, d, dsn)
 			for _, op := range operations(t, store) {
 				op.run()
@@ -149,13 +151,12 @@ func TestSQLitePlans(t *testing.T) {
 					t.Errorf("%s sorts:\n%s", op.name, plan)
 				}
 			}
-			testdb.Exec(t, db, `ANALYZE`)
 		}
 	})
 }
 
 // badPlan is a scan of the tasks or parts, or a search that only the service narrows.
-var badPlan = regexp.MustCompile(`SCAN (t|u|p|k|mcp_tasks|mcp_tasks_parts)\b|\(service=\?\)`)
+var badPlan = regexp.MustCompile(`SCAN (t|u|p|mcp_tasks|mcp_tasks_parts)\b|\(service=\?\)`)
 
 var sqliteIndexes = map[string]string{
 	"queued": "_queued", "queued for a tool": "_queued", "leased": "_leased", "abandoned": "_leased", "expired": "_expiry",

@@ -122,6 +122,8 @@ func (p *postgres) among(keys []partKey) (string, []any) {
 	return `(p.task_id, p.name) IN (SELECT * FROM unnest(` + textsParam + `, ` + textsParam + `))`, []any{ids.literal(), names.literal()}
 }
 
+func (p *postgres) byPrimaryKey(string) string { return "" }
+
 func (p *postgres) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
 	snap, err := p.lookUp(ctx, need)
 	for lostRace(err) {

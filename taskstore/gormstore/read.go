@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/mcptasks/mcptasks/internal/sqldb"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -139,8 +140,7 @@ func (s *Store) readTasks(ctx context.Context, ops []*readOp) error {
 	}
 	var outcome payload
 	h := newHeaderScanner(&outcome.length, &outcome.data)
-	where, args := s.engine.in("t.id", slices.Collect(maps.Keys(byID)))
-	return s.scanHeaders(ctx, h, ", "+payloadColumns("t.outcome"), where, args, func() error {
+	return s.scanByID(ctx, h, ", "+payloadColumns("t.outcome"), slices.Collect(maps.Keys(byID)), func() error {
 		t, err := h.task()
 		for _, op := range byID[h.id] {
 			op.task, op.outcome = t, outcome
@@ -159,7 +159,8 @@ func (s *Store) readParts(ctx context.Context, ops []*readOp) error {
 		}
 	}
 	where, args := s.engine.among(slices.Collect(maps.Keys(byKey)))
-	query := `SELECT p.task_id, p.name, ` + payloadColumns("p.data") + ` FROM ` + s.db.Parts() + ` p WHERE ` + where
+	query := `SELECT p.task_id, p.name, ` + payloadColumns("p.data") + ` FROM ` + s.db.Parts() + ` p` +
+		s.engine.byPrimaryKey(sqldb.PartsSuffix) + ` WHERE ` + where
 	return s.engine.query(ctx, query, args, func(rows *sql.Rows) error {
 		var key partKey
 		var p payload
@@ -171,9 +172,14 @@ func (s *Store) readParts(ctx context.Context, ops []*readOp) error {
 	})
 }
 
-// scanHeaders scans each task t that a condition selects into h, and calls each.
-func (s *Store) scanHeaders(ctx context.Context, h *headerScanner, extraColumns, where string, args []any, each func() error) error {
-	query := `SELECT ` + headerColumns + `, ` + s.engine.clockColumns() + extraColumns + ` FROM ` + s.db.Tasks() + ` t WHERE ` + where
+func (s *Store) scanByID(ctx context.Context, h *headerScanner, extraColumns string, ids []string, each func() error) error {
+	where, args := s.engine.in("t.id", ids)
+	return s.scanHeaders(ctx, h, extraColumns, s.engine.byPrimaryKey("")+` WHERE `+where, args, each)
+}
+
+// scanHeaders scans each task t that the clauses select into h, and calls each.
+func (s *Store) scanHeaders(ctx context.Context, h *headerScanner, extraColumns, clauses string, args []any, each func() error) error {
+	query := `SELECT ` + headerColumns + `, ` + s.engine.clockColumns() + extraColumns + ` FROM ` + s.db.Tasks() + ` t` + clauses
 	return s.engine.query(ctx, query, args, func(rows *sql.Rows) error {
 		if err := rows.Scan(h.targets...); err != nil {
 			return err
@@ -192,8 +198,7 @@ func (s *Store) changes(ctx context.Context, known map[string]int64) (map[string
 		changed[id] = nil
 	}
 	h := newHeaderScanner()
-	where, args := s.engine.in("t.id", slices.Collect(maps.Keys(known)))
-	err := s.scanHeaders(ctx, h, "", where, args, func() error {
+	err := s.scanByID(ctx, h, "", slices.Collect(maps.Keys(known)), func() error {
 		delete(changed, h.id)
 		if h.revision > known[h.id] {
 			// A damaged row is reported to those who read it; it must not blind the other watchers.

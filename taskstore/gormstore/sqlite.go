@@ -32,12 +32,13 @@ type sqlite struct {
 func newSQLite(ctx context.Context, db *sqldb.DB) (*sqlite, error) {
 	s := &sqlite{db: db, turn: make(chan struct{}, 1)}
 	tasks, parts := db.Tasks(), db.Parts()
-	selectHeaders := `SELECT ` + headerColumns + `, ` + s.clockColumns() + ` FROM ` + tasks + ` t WHERE `
+	selectHeaders := `SELECT ` + headerColumns + `, ` + s.clockColumns() + ` FROM ` + tasks + ` t`
 	for stmt, query := range map[**sql.Stmt]string{
 		// A write that matches nothing takes the lock as BEGIN IMMEDIATE does,
 		// which database/sql cannot ask for.
-		&s.lock:    `DELETE FROM ` + db.Versions() + ` WHERE 0`,
-		&s.headers: selectHeaders + `t.id IN ` + jsonValues + ` UNION ALL ` + selectHeaders + `t.dedupe_key IN ` + jsonValues,
+		&s.lock: `DELETE FROM ` + db.Versions() + ` WHERE 0`,
+		&s.headers: selectHeaders + s.byPrimaryKey("") + ` WHERE t.id IN ` + jsonValues +
+			` UNION ALL ` + selectHeaders + ` INDEXED BY ` + db.Index("dedupe") + ` WHERE t.dedupe_key IN ` + jsonValues,
 		&s.count: `SELECT a.key, (` + countUnfinished(tasks, "a.value ->> 0", "a.value ->> 1") + `), ` + s.now() +
 			` FROM json_each(?) a`,
 		&s.insert: `INSERT INTO ` + tasks + ` (status, node, active_owner, queued_tool, details, revision, run_at, updated_at,
@@ -47,8 +48,8 @@ func newSQLite(ctx context.Context, db *sqldb.DB) (*sqlite, error) {
 			queued_tool = nullif(?, ''), details = ?, revision = ?, run_at = ?, updated_at = ?, expires_at = ?, outcome = ? WHERE id = ?`,
 		&s.putPart: `INSERT INTO ` + parts + ` (task_id, name, data) VALUES (?, ?, coalesce(?, x''))
 			ON CONFLICT (task_id, name) DO UPDATE SET data = excluded.data`,
-		&s.deleteTasks: `DELETE FROM ` + tasks + ` WHERE id IN ` + jsonValues + ` RETURNING id, active_owner IS NOT NULL`,
-		&s.deleteParts: `DELETE FROM ` + parts + ` WHERE task_id IN ` + jsonValues,
+		&s.deleteTasks: `DELETE FROM ` + tasks + s.byPrimaryKey("") + ` WHERE id IN ` + jsonValues + ` RETURNING id, active_owner IS NOT NULL`,
+		&s.deleteParts: `DELETE FROM ` + parts + s.byPrimaryKey(sqldb.PartsSuffix) + ` WHERE task_id IN ` + jsonValues,
 	} {
 		err := db.WhileBusy(ctx, func() (err error) {
 			*stmt, err = db.Pool.PrepareContext(ctx, query)
@@ -89,8 +90,13 @@ func (s *sqlite) among(keys []partKey) (string, []any) {
 	for i, key := range keys {
 		pairs[i] = [2]string{key.taskID, key.name}
 	}
-	return `p.rowid IN (SELECT k.rowid FROM json_each(?) j CROSS JOIN ` + s.db.Parts() + ` k
-		ON k.task_id = j.value ->> 0 AND k.name = j.value ->> 1)`, []any{jsonArray(pairs)}
+	return `(p.task_id, p.name) IN (SELECT value ->> 0, value ->> 1 FROM json_each(?))`, []any{jsonArray(pairs)}
+}
+
+// byPrimaryKey names the index. If the host ran ANALYZE or PRAGMA optimize while a
+// table was tiny, SQLite would otherwise scan it, however large it gets.
+func (s *sqlite) byPrimaryKey(suffix string) string {
+	return ` INDEXED BY ` + s.db.Quote("sqlite_autoindex_"+s.db.Table+suffix+"_1")
 }
 
 func (s *sqlite) query(ctx context.Context, query string, args []any, each func(*sql.Rows) error) error {
