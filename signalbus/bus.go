@@ -24,13 +24,14 @@ type Bus interface {
 	// wake is called for each signal on an added topic. It is also called for a
 	// topic once adding it has taken effect, and again after each reconnection,
 	// because signals may have been missed until then. It must not block, may
-	// run concurrently with itself, and may call Add and Remove.
+	// run concurrently with itself, and may call Add and Remove, but not Close.
 	Subscribe(wake func(topic string)) Subscription
 }
 
 // A Subscription is a changing set of topics. It is safe for concurrent use.
 type Subscription interface {
-	// Add starts delivery for the topics. It does not wait for the network.
+	// Add starts delivery for the topics, and wakes each, even one that was in the
+	// set already. It does not wait for the network.
 	Add(topics ...string)
 
 	// Remove ends delivery for the topics. It does not wait for the network,

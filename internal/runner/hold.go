@@ -109,12 +109,18 @@ func (h *Hold) confirm(ctx context.Context) error {
 }
 
 func (h *Hold) learn(t *taskstore.Task, err error) error {
-	switch {
-	case err == nil:
+	if err = AsStopped(err); err == nil {
 		h.observe(t)
-	case errors.Is(err, taskstore.ErrFinished), errors.Is(err, taskstore.ErrLeaseLost), errors.Is(err, taskstore.ErrNotFound):
-		err = fmt.Errorf("%w: %w", ErrStopped, err)
+	} else if errors.Is(err, ErrStopped) {
 		h.stop(err)
+	}
+	return err
+}
+
+// AsStopped wraps in [ErrStopped] the refusals that mean the work should end.
+func AsStopped(err error) error {
+	if errors.Is(err, taskstore.ErrFinished) || errors.Is(err, taskstore.ErrLeaseLost) || errors.Is(err, taskstore.ErrNotFound) {
+		return fmt.Errorf("%w: %w", ErrStopped, err)
 	}
 	return err
 }

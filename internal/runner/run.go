@@ -254,6 +254,17 @@ func (run *Run) Seal() (stored bool) {
 	return run.Task() != nil
 }
 
+// Sealed reports whether it is too late for the run to get a task.
+func (run *Run) Sealed() bool {
+	run.storing.Lock()
+	defer run.storing.Unlock()
+	return run.describe == nil
+}
+
+// Repeats reports whether the run's task was made by an earlier call with the same
+// idempotency key. It may be asked once the run has a task.
+func (run *Run) Repeats() bool { return run.Task().ID != run.id }
+
 // Abandon stops a run whose caller has gone, unless it has a task.
 func (run *Run) Abandon(cause error) (stored bool) {
 	if stored = run.Seal(); !stored {

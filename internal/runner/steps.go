@@ -67,6 +67,9 @@ func (run *Run) UseStepName(name string) error {
 	return nil
 }
 
+// FreeStepName undoes UseStepName, for a step that failed.
+func (run *Run) FreeStepName(name string) { run.stepLog().names.Delete(name) }
+
 // SkipRecording notes that a step is running with no task to record it in. If the
 // run gets one later, it is no longer safe to run again.
 func (run *Run) SkipRecording() {

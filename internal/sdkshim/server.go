@@ -1,0 +1,78 @@
+package sdkshim
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"reflect"
+
+	"github.com/modelcontextprotocol/go-sdk/auth"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+// An Interceptor is receiving middleware that must be outside all of the host's.
+type Interceptor func(ctx context.Context, method string, req mcp.Request, next mcp.MethodHandler) (mcp.Result, error)
+
+type layer struct {
+	intercept Interceptor
+	next      mcp.MethodHandler
+}
+
+func (l *layer) handle(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+	return l.intercept(ctx, method, req, l.next)
+}
+
+// Functions do not compare, but all values of one method share their code.
+var layerCode = reflect.ValueOf(new(layer).handle).Pointer()
+
+// Outermost makes intercept the server's outermost receiving middleware, and
+// returns the whole chain. It adds nothing if it is there already; if the host
+// has added middleware since, intercept is in the chain twice.
+func Outermost(server *mcp.Server, intercept Interceptor) (chain mcp.MethodHandler) {
+	server.AddReceivingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
+		if chain = next; reflect.ValueOf(next).Pointer() != layerCode {
+			chain = (&layer{intercept, next}).handle
+		}
+		return chain
+	})
+	return chain
+}
+
+// Detach returns a session with no client behind it, for a call that outlives its
+// request. Whatever is sent on it passes the server's sending middleware, which
+// must take it, and then fails.
+//
+// The SDK goes by version: on 2026-07-28 it lets a result ask for input and
+// refuses blocking questions, and on earlier ones the reverse.
+func Detach(server *mcp.Server, id, version string, client *mcp.InitializeParams) *mcp.ServerSession {
+	state := &mcp.ServerSessionState{
+		InitializeParams: client, InitializedParams: new(mcp.InitializedParams),
+		NegotiatedProtocolVersion: version, LogLevel: "info",
+	}
+	session, _ := server.Connect(context.Background(), hungUp(id), &mcp.ServerSessionOptions{State: state}) // hungUp always connects
+	// At once, because closing a session scans all the open ones.
+	_ = session.Close()
+	return session
+}
+
+// hungUp is a transport, and its connection, whose peer has left. It is a session ID.
+type hungUp string
+
+func (h hungUp) Connect(context.Context) (mcp.Connection, error) { return h, nil }
+func (hungUp) Read(context.Context) (jsonrpc.Message, error)     { return nil, io.EOF }
+func (hungUp) Write(context.Context, jsonrpc.Message) error      { return mcp.ErrConnectionClosed }
+func (hungUp) Close() error                                      { return nil }
+func (h hungUp) SessionID() string                               { return string(h) }
+
+// WithTokenInfo returns a context in which [auth.TokenInfoFromContext] finds
+// info. Only the SDK's bearer middleware has the key, so this passes through it.
+func WithTokenInfo(ctx context.Context, info *auth.TokenInfo) context.Context {
+	blank := new(auth.TokenInfo) // filled in afterwards, so that no expiry is checked
+	verify := func(context.Context, string, *http.Request) (*auth.TokenInfo, error) { return blank, nil }
+	capture := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { ctx = r.Context() })
+	request := (&http.Request{Header: http.Header{"Authorization": {"Bearer -"}}}).WithContext(ctx)
+	auth.RequireBearerToken(verify, &auth.RequireBearerTokenOptions{AllowMissingExpiration: true})(capture).ServeHTTP(nil, request)
+	*blank = *info
+	return ctx
+}

@@ -1,0 +1,149 @@
+package sdkshim
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/tidwall/gjson"
+
+	"github.com/mcptasks/mcptasks/internal/wire"
+)
+
+// The SDK sends only the notifications that it knows. Any other rides in the _meta
+// of a progress notification, and is taken out by the wrapped writer.
+const cargoKey = "mcptasks_cargo"
+
+type cargo struct {
+	Version string `json:"jsonrpc"`
+	Method  string `json:"method"`
+	Params  any    `json:"params"`
+}
+
+// Notify sends any notification on a session whose output passes through this
+// package.
+func Notify(ctx context.Context, session *mcp.ServerSession, method string, params any) error {
+	return session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{Meta: mcp.Meta{cargoKey: cargo{"2.0", method, params}}})
+}
+
+var carrierStart = []byte(`{"jsonrpc":"2.0","method":"` + wire.NotifyProgress + `","params":`)
+
+func cargoOf(params []byte) []byte {
+	// A real progress notification has a token.
+	if found := gjson.GetManyBytes(params, "_meta."+cargoKey, "progressToken"); found[0].IsObject() && found[1].Type == gjson.Null {
+		return []byte(found[0].Raw)
+	}
+	return nil
+}
+
+// unload replaces a carrier with its cargo in one write of the SDK's: a line of
+// JSON, or a server-sent event, each of which ends in the whole message.
+func unload(frame []byte) []byte {
+	start := bytes.IndexByte(frame, '{')
+	if start < 0 || !bytes.HasPrefix(frame[start:], carrierStart) {
+		return frame
+	}
+	message := cargoOf(frame[start+len(carrierStart):])
+	if message == nil {
+		return frame
+	}
+	return slices.Concat(frame[:start], message, frame[bytes.LastIndexByte(frame, '}')+1:])
+}
+
+// Unloading returns a writer for the SDK's HTTP handler through which [Notify] works.
+func Unloading(w http.ResponseWriter) http.ResponseWriter { return unloadingWriter{w} }
+
+type unloadingWriter struct{ http.ResponseWriter }
+
+func (w unloadingWriter) Write(frame []byte) (int, error) {
+	if _, err := w.ResponseWriter.Write(unload(frame)); err != nil {
+		return 0, err
+	}
+	return len(frame), nil
+}
+
+// Unwrap lets the SDK flush.
+func (w unloadingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+// A RawResult is a result that is JSON already. Its Meta is added to the _meta in
+// that JSON, and no other value is re-encoded.
+type RawResult struct {
+	mcp.ResultBase
+	JSON []byte
+	Omit string // a field to leave out, if any
+}
+
+// MarshalJSON implements [json.Marshaler].
+func (r *RawResult) MarshalJSON() ([]byte, error) {
+	fields := map[string]json.RawMessage{}
+	gjson.ParseBytes(r.JSON).ForEach(func(key, value gjson.Result) bool {
+		fields[key.Str] = json.RawMessage(value.Raw)
+		return true
+	})
+	delete(fields, r.Omit)
+	if len(r.Meta) > 0 {
+		meta := maps.Clone(r.Meta)
+		gjson.ParseBytes(fields["_meta"]).ForEach(func(key, value gjson.Result) bool {
+			if key.Str != wire.MetaRelatedTask || meta[key.Str] == nil {
+				meta[key.Str] = json.RawMessage(value.Raw)
+			}
+			return true
+		})
+		var err error
+		if fields["_meta"], err = json.Marshal(meta); err != nil {
+			return nil, err
+		}
+	}
+	return json.Marshal(fields)
+}
+
+type empty struct{}
+
+type legacyCapabilities struct {
+	*mcp.ServerCapabilities
+	Tasks struct {
+		List     *empty `json:"list,omitempty"`
+		Cancel   empty  `json:"cancel"`
+		Requests struct {
+			Tools struct {
+				Call empty `json:"call"`
+			} `json:"tools"`
+		} `json:"requests"`
+	} `json:"tasks"`
+}
+
+// WithLegacyTasks adds capabilities.tasks to an initialize result.
+func WithLegacyTasks(res *mcp.InitializeResult, list bool) mcp.Result {
+	capabilities := legacyCapabilities{ServerCapabilities: res.Capabilities}
+	if list {
+		capabilities.Tasks.List = new(empty)
+	}
+	return &struct {
+		*mcp.InitializeResult
+		Capabilities legacyCapabilities `json:"capabilities"`
+	}{res, capabilities}
+}
+
+// WithTaskSupport adds execution.taskSupport to each listed tool for which
+// support gives one.
+func WithTaskSupport(res *mcp.ListToolsResult, support func(tool string) string) mcp.Result {
+	type execution struct {
+		TaskSupport string `json:"taskSupport"`
+	}
+	type tool struct {
+		*mcp.Tool
+		Execution execution `json:"execution,omitzero"`
+	}
+	tools := make([]tool, len(res.Tools))
+	for i, t := range res.Tools {
+		tools[i] = tool{t, execution{support(t.Name)}}
+	}
+	return &struct {
+		*mcp.ListToolsResult
+		Tools []tool `json:"tools"`
+	}{res, tools}
+}

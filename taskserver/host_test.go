@@ -1,0 +1,146 @@
+package taskserver_test
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/auth"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcptasks/mcptasks/internal/testenv"
+	"github.com/mcptasks/mcptasks/internal/testrig"
+	"github.com/mcptasks/mcptasks/taskserver"
+	"github.com/mcptasks/mcptasks/taskstore"
+	"github.com/mcptasks/mcptasks/taskstore/memstore"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+type object = testrig.Object
+
+// A host is one node in this process: a runtime, a server, and HTTP on loopback.
+type host struct {
+	t      *testing.T
+	store  taskstore.TaskStore
+	tasks  *taskserver.Runtime
+	server *mcp.Server
+	url    string
+}
+
+// newHost makes a node that is not yet serving. A nil store is a new memstore.
+func newHost(t *testing.T, store taskstore.TaskStore, opts taskserver.Options) *host {
+	if store == nil {
+		store = memstore.New()
+	}
+	if opts.Logger == nil {
+		opts.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
+	}
+	return &host{t: t, store: store, tasks: taskserver.New("test", store, &opts), server: newServer()}
+}
+
+func newServer() *mcp.Server {
+	return mcp.NewServer(&mcp.Implementation{Name: "test", Version: "1"}, nil)
+}
+
+type toolFunc func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error)
+
+// tool adds a raw task tool that takes any arguments.
+func (h *host) tool(name string, opts *taskserver.ToolOptions, f toolFunc) *host {
+	taskserver.AddRawTool(h.tasks, h.server, &mcp.Tool{Name: name, InputSchema: object{"type": "object"}}, mcp.ToolHandler(f), opts)
+	return h
+}
+
+// serve starts the node behind bearer tokens, whose user is the text before any ~.
+func (h *host) serve(opts *mcp.StreamableHTTPOptions) *host {
+	verify := func(_ context.Context, token string, _ *http.Request) (*auth.TokenInfo, error) {
+		user, _, _ := strings.Cut(token, "~")
+		return &auth.TokenInfo{UserID: user, Scopes: []string{"run"}, Expiration: time.Now().Add(time.Hour), Extra: object{"token": token}}, nil
+	}
+	return h.serveHandler(auth.RequireBearerToken(verify, nil)(h.tasks.Handler(func(*http.Request) *mcp.Server { return h.server }, opts)))
+}
+
+// serveHandler starts the node, and stops it when the test ends.
+func (h *host) serveHandler(handler http.Handler) *host {
+	h.t.Helper()
+	if err := h.tasks.Start(h.t.Context()); err != nil {
+		h.t.Fatal(err)
+	}
+	web := httptest.NewServer(handler)
+	h.t.Cleanup(func() {
+		_ = h.stopNow() // the test may have taken its database away
+		web.CloseClientConnections()
+		web.Close()
+	})
+	h.url = web.URL
+	return h
+}
+
+// stopNow shuts the runtime down with no time for tools to finish.
+func (h *host) stopNow() error {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return h.tasks.Shutdown(ctx)
+}
+
+func (h *host) as(token string) testrig.Client { return testrig.Client{URL: h.url, Token: token} }
+
+func text(s string) *mcp.CallToolResult {
+	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: s}}}
+}
+
+// form asks for a required string named "answer".
+func form(message string) *mcp.ElicitParams {
+	return &mcp.ElicitParams{Message: message, RequestedSchema: object{
+		"type": "object", "properties": object{"answer": object{"type": "string"}}, "required": []string{"answer"},
+	}}
+}
+
+func answerOf(response mcp.InputResponse) string {
+	answer, _ := response.(*mcp.ElicitResult).Content["answer"].(string)
+	return answer
+}
+
+// askBlocking and askParked return "ANSWER for USER".
+func askBlocking(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+	response, err := req.Session.Elicit(ctx, form("Well?"))
+	if err != nil {
+		return nil, err
+	}
+	return text(answerOf(response) + " for " + taskserver.CallerFrom(ctx).UserID), nil
+}
+
+func askParked(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+	response := req.Params.InputResponses["mine"]
+	if response == nil {
+		return &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{"mine": form("Well?")}}, nil
+	}
+	return text(answerOf(response) + " for " + taskserver.CallerFrom(ctx).UserID), nil
+}
+
+// receive waits for a value from c.
+func receive[T any](t *testing.T, c <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-c:
+	case <-time.After(testrig.Patience):
+		t.Fatal("nothing arrived")
+	}
+	return value
+}
+
+func TestBothStylesOfQuestionReachTheOwner(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, nil, taskserver.Options{}).tool("blocking", nil, askBlocking).tool("parked", nil, askParked).serve(nil)
+	for _, tool := range []string{"blocking", "parked"} {
+		id := h.as("alice~1").Start(t, tool, nil)
+		h.as("alice~2").Answer(t, id, object{"answer": "yes"})
+		if got := h.as("alice").Text(t, id); got != "yes for alice" {
+			t.Errorf("%s: got %q", tool, got)
+		}
+	}
+}

@@ -1,0 +1,208 @@
+package taskserver
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcptasks/mcptasks/internal/sdkshim"
+	"github.com/mcptasks/mcptasks/internal/wire"
+)
+
+// defaultSessionTimeout keeps abandoned sessions from piling up.
+const defaultSessionTimeout = 30 * time.Minute
+
+// Handler is [mcp.NewStreamableHTTPHandler] with tasks. Put authentication round it.
+//
+// Requests on protocol 2026-07-28 are always served statelessly, as that protocol
+// requires. opts.Stateless decides only whether earlier clients get sessions, which
+// they need in order to be asked questions. opts may be nil. Two of its defaults
+// differ from the SDK's: idle sessions close after 30 minutes, and the body limit
+// fits Options.MaxInputBytes.
+func (rt *Runtime) Handler(getServer func(*http.Request) *mcp.Server, opts *mcp.StreamableHTTPOptions) http.Handler {
+	h := &httpHandler{rt: rt}
+	if opts != nil {
+		h.opts = *opts
+	}
+	if h.opts.MaxRequestBodyBytes == 0 {
+		h.opts.MaxRequestBodyBytes = int64(rt.opts.maxMessageBytes())
+	}
+	if h.opts.SessionTimeout == 0 {
+		h.opts.SessionTimeout = defaultSessionTimeout
+	}
+	attached := func(r *http.Request) *mcp.Server {
+		server := getServer(r)
+		if server != nil {
+			rt.attach(server).use()
+		}
+		return server
+	}
+	h.stateful = mcp.NewStreamableHTTPHandler(attached, &h.opts)
+	stateless := h.opts
+	stateless.Stateless = true
+	h.stateless = mcp.NewStreamableHTTPHandler(attached, &stateless)
+	return h
+}
+
+type httpHandler struct {
+	rt                  *Runtime
+	opts                mcp.StreamableHTTPOptions
+	stateless, stateful http.Handler
+	sessions            handlerSessions
+	closings            sync.Map // *http.Server to context.Context
+}
+
+func (h *httpHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	arrived := &arrival{identity: h.rt.identify(r), gone: r.Context(), closing: h.closing(r)}
+	modern := r.Header.Get(wire.HeaderVersion) >= wire.ExtensionVersion
+	r = r.WithContext(r.Context()) // a copy, whose body may be replaced
+
+	var call *jsonrpc.Request
+	if r.Method == http.MethodPost {
+		var ok bool
+		if call, ok = h.read(w, r, modern); !ok {
+			return
+		}
+	}
+	if call != nil {
+		arrived.Dropped = sdkshim.DroppedFrom(call)
+	}
+	if r.Method == http.MethodGet || call != nil && call.Method == wire.MethodListen {
+		var release func()
+		r, release = endOnShutdown(w, r, arrived.closing)
+		defer release()
+	}
+
+	if modern || h.opts.Stateless {
+		conn := &connection{base: *arrived}
+		h.stateless.ServeHTTP(sdkshim.Unloading(w), r.WithContext(conn.into(r.Context())))
+		return
+	}
+	conn := h.connectionFor(w, r, arrived)
+	if conn == nil {
+		return
+	}
+	if call != nil {
+		// The SDK refuses a second request with the ID of one in flight.
+		if _, taken := conn.arrivals.LoadOrStore(call.ID, arrived); !taken {
+			defer conn.arrivals.CompareAndDelete(call.ID, arrived)
+		}
+	}
+	h.stateful.ServeHTTP(sdkshim.Unloading(w), r.WithContext(conn.into(r.Context())))
+}
+
+// read checks the body, puts it back for the SDK, and returns it if it is one call.
+func (h *httpHandler) read(w http.ResponseWriter, r *http.Request, modern bool) (call *jsonrpc.Request, ok bool) {
+	source := r.Body
+	if limit := h.opts.MaxRequestBodyBytes; limit > 0 {
+		source = http.MaxBytesReader(w, r.Body, limit)
+	}
+	body, err := io.ReadAll(source)
+	if tooLarge := new(http.MaxBytesError); errors.As(err, &tooLarge) {
+		return nil, refuse(w, http.StatusRequestEntityTooLarge, sdkshim.TooLarge(body, tooLarge.Limit))
+	} else if err != nil {
+		return nil, refuse(w, http.StatusBadRequest, sdkshim.Refusal(body, jsonrpc.CodeParseError, "the body could not be read"))
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body))
+
+	messages, batch, refusal := sdkshim.Parse(body)
+	if refusal == nil && !batch {
+		if req, isRequest := messages[0].(*jsonrpc.Request); isRequest && req.IsCall() {
+			if call = req; modern {
+				refusal = sdkshim.CheckNameHeader(r.Header, req, body)
+			}
+		}
+	}
+	if refusal != nil {
+		return nil, refuse(w, http.StatusBadRequest, refusal)
+	}
+	return call, true
+}
+
+func refuse(w http.ResponseWriter, status int, refusal []byte) (ok bool) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(refusal)
+	return false
+}
+
+// connectionFor returns the request's session, or a new one, or answers and
+// returns nil. The SDK ties a session to its user only if there is a token.
+func (h *httpHandler) connectionFor(w http.ResponseWriter, r *http.Request, arrived *arrival) *connection {
+	id := r.Header.Get(wire.HeaderSession)
+	if id == "" {
+		base := arrival{identity: arrived.identity, gone: context.Background(), closing: arrived.closing}
+		return &connection{base: base, stateful: &h.sessions, resumable: h.opts.EventStore != nil}
+	}
+	found, known := h.sessions.Load(id)
+	if !known {
+		http.Error(w, "session not found", http.StatusNotFound)
+		return nil
+	}
+	conn := found.(*connection)
+	if conn.base.caller.UserID != arrived.caller.UserID {
+		http.Error(w, "session user mismatch", http.StatusForbidden)
+		return nil
+	}
+	conn.on.use()
+	return conn
+}
+
+// handlerSessions finds a handler's stateful connections by session ID.
+type handlerSessions struct{ sync.Map }
+
+func (s *handlerSessions) add(id string, c *connection) (forget func()) {
+	if s == nil {
+		return func() {}
+	}
+	s.Store(id, c)
+	return func() { s.CompareAndDelete(id, c) }
+}
+
+// closing ends when the runtime or the request's http.Server shuts down, whichever
+// the host stops first: an open stream would hold the latter to its deadline.
+func (h *httpHandler) closing(r *http.Request) context.Context {
+	server, _ := r.Context().Value(http.ServerContextKey).(*http.Server)
+	if server == nil {
+		return h.rt.runner.Accepting()
+	}
+	found, known := h.closings.Load(server)
+	if !known {
+		ctx, cancel := context.WithCancel(h.rt.runner.Accepting())
+		server.RegisterOnShutdown(cancel)
+		found, _ = h.closings.LoadOrStore(server, ctx)
+	}
+	return found.(context.Context)
+}
+
+// endOnShutdown gives a stream a moment to close itself, and then cuts it off even
+// if its client has stopped reading.
+func endOnShutdown(w http.ResponseWriter, r *http.Request, closing context.Context) (_ *http.Request, release func()) {
+	const moment = time.Second
+	ctx, cancel := context.WithCancel(r.Context())
+	cut := make(chan struct{})
+	unhook := context.AfterFunc(closing, func() {
+		defer close(cut)
+		if r.Method != http.MethodGet { // which has no last message to send
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(moment):
+			}
+		}
+		cancel()
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(moment))
+	})
+	return r.WithContext(ctx), func() {
+		if cancel(); !unhook() {
+			<-cut // w must not be used after the handler returns
+		}
+	}
+}

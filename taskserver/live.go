@@ -1,0 +1,289 @@
+package taskserver
+
+import (
+	"context"
+	"maps"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcptasks/mcptasks/internal/sdkshim"
+	"github.com/mcptasks/mcptasks/internal/wire"
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+// A mode is how a call that a client is waiting on comes by a task.
+type mode int32
+
+const (
+	undecided mode = iota // the handler has not been reached
+	eager                 // it has one before the handler runs
+	lazy                  // it gets one after a time, or when it needs one
+	inline                // it gets a hidden one if it cannot go on without
+)
+
+// hiddenLifetime is how long a hidden task waits for an answer, and is kept. Its
+// client cannot say that it has given up.
+const hiddenLifetime = time.Hour
+
+// A liveCall is the part of a call that concerns the request that started it.
+type liveCall struct {
+	q         *request
+	saved     *savedCall
+	key       string
+	retention time.Duration
+	hasTasks  bool // the client has asked for a task, or can take one
+	direct    bool // the handler talks to the client's own session
+	began     time.Time
+
+	admitting sync.Once
+	refusal   error
+	mode      atomic.Int32
+	timer     atomic.Pointer[time.Timer]
+	inline    chan reply
+}
+
+type reply struct {
+	res mcp.Result
+	err error
+}
+
+func (l *liveCall) is(m mode) bool { return mode(l.mode.Load()) == m }
+
+// mayBeSeen reports whether the call has, or may get, a task that its owner can see.
+func (l *liveCall) mayBeSeen() bool { return !l.is(inline) }
+
+// callTool serves a tools/call for a task tool.
+func (q *request) callTool(ctx context.Context, t *tool, req *mcp.CallToolRequest) (mcp.Result, error) {
+	if id, ok := strings.CutPrefix(req.Params.RequestState, rejoinPrefix); ok {
+		return q.rejoin(ctx, id, req)
+	}
+	if handle, ok := strings.CutPrefix(req.Params.RequestState, followPrefix); ok {
+		return q.followUp(ctx, handle, req)
+	}
+	l, err := q.newLiveCall(t, req)
+	if err != nil {
+		return nil, err
+	}
+	c := &call{rt: q.rt, tool: t, caller: q.caller, client: l.saved.describeClient(req), mute: q.mute(), live: l}
+	c.run = q.rt.runner.NewRun(ctx, t.Tool, func() (taskstore.NewTask, error) { return l.describe(t) })
+	sent := req
+	if !q.generation.modern() && !l.direct {
+		// On the client's own version, the SDK would put a result's questions to it itself.
+		sent = new(*req)
+		sent.Session = sdkshim.Detach(q.server, q.session.ID(), wire.ExtensionVersion, c.client)
+	}
+	token := req.Params.GetProgressToken()
+	go l.execute(c, sent)
+
+	hungUp := q.gone.Done()
+	if q.conn.resumable {
+		hungUp = nil
+	}
+	select {
+	case r := <-l.inline:
+		return r.res, r.err
+	case <-c.run.Stored():
+	case <-ctx.Done():
+	case <-hungUp:
+	}
+	if !c.run.Abandon(context.Canceled) {
+		return nil, context.Canceled
+	}
+	return l.respond(ctx, c, token)
+}
+
+func (q *request) newLiveCall(t *tool, req *mcp.CallToolRequest) (_ *liveCall, err error) {
+	l := &liveCall{q: q, retention: t.opts.Retention, began: time.Now(), inline: make(chan reply, 1)}
+	l.hasTasks = q.generation == extensionTasks || q.generation == legacyTasks && q.Task != nil
+	fallback := q.hasFallback()
+	l.direct = !q.generation.modern() && !l.hasTasks && !q.mute() && !fallback
+	switch {
+	case l.hasTasks:
+		if l.key, err = q.idempotencyKey(req.Params.Meta); err == nil && q.generation == legacyTasks {
+			l.retention, err = requestedRetention(q.Task, l.retention)
+		}
+	case !t.opts.Required || fallback:
+	case q.generation.modern():
+		err = errNeedsExtension
+	default:
+		err = rpcError(jsonrpc.CodeMethodNotFound, "tool %q must be called as a task", t.Name)
+	}
+
+	// A copy, taken before the host's middleware can add to it: a later run passes
+	// through that middleware again.
+	p := req.Params
+	l.saved = &savedCall{
+		Meta: maps.Clone(p.Meta), InputResponses: maps.Clone(p.InputResponses), RequestState: p.RequestState, arguments: p.Arguments,
+		Value: []byte(q.caller.Value), Scopes: q.caller.Scopes, Mute: q.mute(),
+	}
+	if req.Extra != nil && req.Extra.TokenInfo != nil {
+		token := req.Extra.TokenInfo
+		l.saved.HasToken, l.saved.TokenUser, l.saved.TokenScopes = true, []byte(token.UserID), token.Scopes
+	}
+	if client := q.session.InitializeParams(); client != nil && !q.generation.modern() {
+		l.saved.Client = &mcp.InitializeParams{ProtocolVersion: q.earlierVersion(), Capabilities: client.Capabilities, ClientInfo: client.ClientInfo}
+		if client.Capabilities != nil {
+			l.saved.Roots = client.Capabilities.RootsV2
+		}
+	}
+	return l, err
+}
+
+// describe gives the runner the task to store.
+func (l *liveCall) describe(t *tool) (taskstore.NewTask, error) {
+	if err := l.checkOwner(); err != nil {
+		return taskstore.NewTask{}, err
+	}
+	opts := &l.q.rt.opts
+	encoded, err := l.saved.encode(opts.MaxInputBytes)
+	n := taskstore.NewTask{
+		Owner: l.q.owner, Key: l.key, Call: encoded,
+		Retention: l.retention, MaxAge: t.opts.MaxAge, MaxUnfinished: opts.MaxUnfinished,
+	}
+	if l.is(inline) {
+		n.Hidden, n.Key, n.Retention = true, "", min(n.Retention, hiddenLifetime)
+	}
+	return n, err
+}
+
+func (l *liveCall) checkOwner() error {
+	if l.q.unowned == nil && !l.q.attachment.resumable.Load() {
+		return errNotStanding
+	}
+	return l.q.unowned
+}
+
+// admit decides the mode when the handler is first reached, and acts on it.
+func (l *liveCall) admit(ctx context.Context, c *call, req *mcp.CallToolRequest) error {
+	l.admitting.Do(func() {
+		l.refusal = errInternal // if the host's When panics
+		l.refusal = c.rt.public(l.begin(ctx, c, req))
+	})
+	if l.refusal == nil && !l.is(eager) {
+		// The middleware's deadline holds for a plain call, and hurries a lazy one.
+		context.AfterFunc(ctx, func() {
+			if ctx.Err() == context.DeadlineExceeded { //nolint:errorlint // Err is never wrapped
+				l.promoteIfLazy(c)
+				c.run.Abandon(context.Cause(ctx))
+			}
+		})
+	}
+	return l.refusal
+}
+
+func (l *liveCall) begin(ctx context.Context, c *call, req *mcp.CallToolRequest) error {
+	opts, after := &c.tool.opts, c.tool.opts.After
+	chosen := lazy
+	switch {
+	case l.hasTasks && l.q.generation == legacyTasks:
+		after = 0
+	case opts.When != nil && !opts.When(ctx, req), !l.hasTasks && !l.q.hasFallback():
+		chosen = inline
+	case !l.hasTasks && !opts.Required:
+		after = c.rt.opts.FallbackAfter
+	}
+	if chosen == lazy && (after == 0 || !c.run.TakeSlot()) {
+		chosen = eager
+	}
+	l.mode.Store(int32(chosen))
+
+	switch chosen {
+	case eager:
+		return c.run.Create()
+	case inline:
+		return c.run.AwaitSlot(ctx)
+	}
+	if err := l.checkOwner(); err != nil {
+		return err
+	}
+	// If the store cannot say, the call runs: it may well finish without it.
+	if unfinished, err := c.rt.store.Unfinished(ctx, c.rt.service, l.q.owner); err == nil {
+		if err := taskstore.CheckQuota(unfinished, c.rt.opts.MaxUnfinished); err != nil {
+			return err
+		}
+	}
+	l.timer.Store(time.AfterFunc(after, func() { l.promoteIfLazy(c) }))
+	return nil
+}
+
+// promoteIfLazy leaves the call inline if its task cannot be written.
+func (l *liveCall) promoteIfLazy(c *call) {
+	if !l.is(lazy) {
+		return
+	}
+	if err := c.run.Promote(); err != nil && !c.run.Sealed() {
+		c.rt.opts.Logger.Warn("mcptasks: a call could not become a task, and goes on inline", "tool", c.tool.Name, "error", err)
+	}
+}
+
+func (l *liveCall) execute(c *call, req *mcp.CallToolRequest) {
+	r := reply{err: errInternal} // if the goroutine is made to exit
+	defer func() {
+		if timer := l.timer.Load(); timer != nil {
+			timer.Stop()
+		}
+		if r = l.promoteForResult(c, r); !c.run.Seal() {
+			l.inline <- r
+		}
+		c.finish(r.res, r.err)
+	}()
+	r.res, r.err = c.through(c.run.Context(), l.q.next, req)
+}
+
+// promoteForResult makes a task for a result that cannot go to the client as it
+// is, and returns the reply to use.
+func (l *liveCall) promoteForResult(c *call, r reply) reply {
+	result, _ := r.res.(*mcp.CallToolResult)
+	if r.err != nil || result == nil || c.run.Task() != nil {
+		return r
+	}
+	switch asks := asksForInput(result); {
+	case l.q.generation.modern():
+		if asks && l.is(lazy) {
+			l.promoteIfLazy(c)
+		}
+		return r
+	case l.hasTasks && result.IsError && !c.reachedHandler():
+		// Refused, so no task; but this client understands only a task or an error.
+		return reply{err: invalidParams("%s", errorText(result))}
+	case asks && c.mute && len(result.InputRequests) > 0:
+		return reply{err: errMute}
+	case l.hasTasks || asks && !l.direct:
+		if err := c.run.Promote(); err != nil {
+			return reply{err: c.rt.public(err)}
+		}
+	}
+	return r
+}
+
+// respond answers the request once the call has a task.
+func (l *liveCall) respond(ctx context.Context, c *call, progressToken any) (mcp.Result, error) {
+	q, t := l.q, c.run.Task()
+	if c.run.Repeats() {
+		if err := l.checkRepeat(ctx, c.tool, t); err != nil {
+			return nil, q.rt.public(err)
+		}
+	}
+	switch {
+	case t.Hidden:
+		return q.attendHidden(ctx, t, progressToken)
+	case !l.hasTasks:
+		res, err := q.attendForModel(ctx, t, progressToken, q.rt.opts.FallbackAfter-time.Since(l.began))
+		if err != nil {
+			q.abandon(ctx, t) // the handle will never be known
+			return nil, q.rt.public(err)
+		}
+		return res, nil
+	case q.generation == legacyTasks:
+		q.notifyLegacyClient(t, progressToken)
+		return &wire.LegacyCreated{ResultBase: relatedTo(t), Task: q.legacyView(t)}, nil
+	}
+	created := q.view(t)
+	created.ResultType = wire.ResultTask
+	return created, nil
+}

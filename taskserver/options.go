@@ -1,0 +1,127 @@
+package taskserver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+// Options configures a [Runtime]. The zero value of each field is its default.
+type Options struct {
+	// Identify says who sent an HTTP request, after the host's own middleware has
+	// authenticated it. By default that is the UserID and Scopes of the request's
+	// auth.TokenInfo. A multi-tenant host puts tenant and user together in UserID.
+	Identify func(*http.Request) Caller
+
+	// Anonymous gives tasks to HTTP callers with no identity, who otherwise get an
+	// error. They all count as one owner, so only a task's unguessable ID guards it.
+	Anonymous bool
+
+	// ServerFor returns the server on which to run a task that starts from the
+	// store. A host that builds a server per request must set it. Otherwise the
+	// runtime uses the servers that were given tools before Start.
+	//
+	// If it fails, or the server lacks the tool, the task is left to other nodes
+	// and offered again one lease later. ctx ends when it returns.
+	ServerFor func(ctx context.Context, caller Caller, tool string) (*mcp.Server, error)
+
+	// Restore rebuilds credentials for a run that starts from the store, where
+	// tokens and headers are never kept. It may fill in extra, and returns the
+	// run's context. An error fails the task, and is shown to its owner.
+	Restore func(ctx context.Context, caller Caller, extra *mcp.RequestExtra) (context.Context, error)
+
+	// FallbackAfter, if set, bounds how long a client without tasks is kept
+	// waiting. Its call then returns a text with a handle, and two added tools,
+	// wait_for_task and cancel_task, let the model follow it up.
+	FallbackAfter time.Duration
+
+	// Lease is how long a silent node keeps its tasks. Default 30 s.
+	Lease time.Duration
+	// Retention is how long a task is kept once it has finished. Default 24 h.
+	Retention time.Duration
+	// MaxAge is the age at which an unfinished task fails. Default 7 days.
+	MaxAge time.Duration
+
+	// MaxUnfinished is how many unfinished tasks an owner may have. Default 1,000.
+	MaxUnfinished int
+	// MaxRunning is how many tools run on this node at once; more wait in the
+	// store. One that waits for an answer does not count. Default 10,000.
+	MaxRunning int
+	// MaxInputBytes bounds a task's arguments, and each question and answer.
+	// Default 4 MiB.
+	MaxInputBytes int
+	// MaxResultBytes bounds a task's result, and each step's. Default 16 MiB.
+	MaxResultBytes int
+
+	// Logger hears of panics, outages and recoveries, never of payloads.
+	// Default [slog.Default].
+	Logger *slog.Logger
+}
+
+// minLease catches a number given without its unit, and leases that no database
+// round trip would fit.
+const minLease = 100 * time.Millisecond
+
+func (o *Options) withDefaults() (Options, error) {
+	var r Options
+	if o != nil {
+		r = *o
+	}
+	r.Lease = cmp.Or(r.Lease, 30*time.Second)
+	r.Retention = cmp.Or(r.Retention, 24*time.Hour)
+	r.MaxAge = cmp.Or(r.MaxAge, 7*24*time.Hour)
+	r.MaxUnfinished = cmp.Or(r.MaxUnfinished, 1000)
+	r.MaxRunning = cmp.Or(r.MaxRunning, 10_000)
+	r.MaxInputBytes = cmp.Or(r.MaxInputBytes, 4<<20)
+	r.MaxResultBytes = cmp.Or(r.MaxResultBytes, 16<<20)
+	r.Logger = cmp.Or(r.Logger, slog.Default())
+	if r.Identify == nil {
+		r.Identify = tokenCaller
+	}
+	switch {
+	case r.Lease < minLease:
+		return r, errors.New("Options.Lease must be at least 100 ms")
+	case min(r.Retention, r.MaxAge) < time.Millisecond:
+		return r, errors.New("Options.Retention and MaxAge must be at least 1 ms")
+	case r.FallbackAfter < 0 || min(r.MaxUnfinished, r.MaxRunning, r.MaxInputBytes, r.MaxResultBytes) < 0:
+		return r, errors.New("no limit in Options may be negative")
+	}
+	return r, nil
+}
+
+// maxMessageBytes leaves room for the envelope round the largest input.
+func (o *Options) maxMessageBytes() int { return o.MaxInputBytes + 1<<20 }
+
+// ToolOptions configures one tool. By default every call from a client that has
+// tasks becomes one.
+type ToolOptions struct {
+	// When decides for each call whether it may become a task. If not, it is
+	// served as for a client without tasks. Use it to ask a question before the
+	// task exists. A 2025-11-25 client decides for itself, so When is not asked.
+	When func(context.Context, *mcp.CallToolRequest) bool
+
+	// After makes a call a task only once it has run this long, or asks a
+	// question, takes a [Step] or hands off. A quicker call writes nothing.
+	After time.Duration
+
+	// Required refuses clients without tasks, unless Options.FallbackAfter is set.
+	Required bool
+
+	// Rerunnable declares that the tool is safe to run again from the start after
+	// a crash or shutdown, even while a cut-off node is still running it. The
+	// read-only hint implies it. Otherwise an interrupted task fails.
+	Rerunnable bool
+
+	// Retention and MaxAge override those in [Options].
+	Retention time.Duration
+	MaxAge    time.Duration
+
+	// Concurrency is how many calls of the tool run at once on each node. By
+	// default only Options.MaxRunning limits it.
+	Concurrency int
+}

@@ -1,0 +1,94 @@
+package taskserver
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"maps"
+	"math/big"
+
+	"slices"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcptasks/mcptasks/internal/wire"
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+// Anonymous callers share one owner, so there a key leads anyone who knows it to
+// the task. This many characters can hold 128 random bits.
+const minAnonymousKey = 22
+
+// idempotencyKey returns the call's key as it is stored, or "" if it has none.
+func (q *request) idempotencyKey(meta mcp.Meta) (string, error) {
+	value := meta[wire.MetaIdempotencyKey]
+	if value == nil {
+		return "", nil
+	}
+	key, _ := value.(string)
+	switch {
+	case key == "" || len(key) > wire.MaxIdempotencyKey:
+		return "", invalidParams("_meta[%q] must be a string of 1 to %d bytes", wire.MetaIdempotencyKey, wire.MaxIdempotencyKey)
+	case q.owner == taskstore.Anonymous() && len(key) < minAnonymousKey:
+		return "", invalidParams("with no user ID, _meta[%q] must be at least %d random characters", wire.MetaIdempotencyKey, minAnonymousKey)
+	}
+	sum := sha256.Sum256([]byte(key))
+	return hex.EncodeToString(sum[:16]), nil
+}
+
+// checkRepeat refuses a call whose key belongs to a different call.
+func (l *liveCall) checkRepeat(ctx context.Context, tool *tool, t *taskstore.Task) error {
+	parts, err := l.q.rt.store.Parts(ctx, t, taskstore.CallPart)
+	if err != nil {
+		return err
+	}
+	first, err := decodeCall(parts[taskstore.CallPart])
+	if err != nil {
+		return err
+	}
+	if t.Tool != tool.Name || !sameArguments(first.arguments, l.saved.arguments) {
+		return invalidParams("this idempotency key was used for another tool or other arguments")
+	}
+	return nil
+}
+
+// sameArguments compares meaning: not key order, white space or spelling.
+func sameArguments(a, b []byte) bool {
+	decode := func(data []byte) (value any) {
+		d := json.NewDecoder(bytes.NewReader(data))
+		d.UseNumber()
+		if _ = d.Decode(&value); value == nil { // the SDK has checked that it is JSON, or absent
+			return map[string]any{}
+		}
+		return value
+	}
+	return bytes.Equal(a, b) || sameJSON(decode(a), decode(b))
+}
+
+func sameJSON(a, b any) bool {
+	switch a := a.(type) {
+	case map[string]any:
+		b, ok := b.(map[string]any)
+		return ok && maps.EqualFunc(a, b, sameJSON)
+	case []any:
+		b, ok := b.([]any)
+		return ok && slices.EqualFunc(a, b, sameJSON)
+	case json.Number:
+		b, ok := b.(json.Number)
+		return ok && (a == b || sameNumber(a, b))
+	}
+	return a == b
+}
+
+// sameNumber tells 1.0 from 1 no more than JSON does, and 2^53 from 2^53+1 no less.
+func sameNumber(a, b json.Number) bool {
+	const longest, bits = 64, 256 // so that a huge number costs no more than a small one
+	if max(len(a), len(b)) > longest {
+		return false
+	}
+	x, _, errX := big.ParseFloat(string(a), 10, bits, big.ToNearestEven)
+	y, _, errY := big.ParseFloat(string(b), 10, bits, big.ToNearestEven)
+	return errX == nil && errY == nil && x.Cmp(y) == 0
+}
