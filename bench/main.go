@@ -1,0 +1,97 @@
+// Command bench measures mcptasks beside its peers, in interleaved rounds, and
+// checks every result. It needs Postgres and Redis installed, and a quiet machine.
+//
+//	go run .          # the whole table, as Markdown
+//	go run . -check   # and exit 1 if a ratio misses its "must"
+//	go run . -wide    # how time grows with size, in place of the table
+package main
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+)
+
+var (
+	check     = flag.Bool("check", false, `exit 1 if a ratio misses its "must"`)
+	only      = flag.String("only", "", "run only these, separated by commas: store, http, memory, wake, growth, or cases of -wide")
+	wide      = flag.Bool("wide", false, "measure how time grows with size, in place of the table")
+	rounds    = flag.Int("rounds", 5, "measured rounds")
+	roundTime = flag.Duration("time", 1500*time.Millisecond, "length of a round")
+	few       = flag.Int("few", 10_000, "rows in a table before it is measured, and tasks running or waiting at once")
+	many      = flag.Int("many", 1_000_000, "rows in a large table")
+	chart     = flag.String("chart", "", "also draw the comparisons with peers in this SVG file")
+)
+
+type suite struct {
+	name string
+	run  func(*lab) ([]row, error)
+}
+
+var suites = []suite{{"store", storeSuite}, {"http", httpSuite}, {"memory", memorySuite}, {"wake", wakeSuite}, {"growth", growthSuite}}
+
+func main() {
+	var err error
+	if spec := os.Getenv(childVariable); spec != "" {
+		err = serveAsChild(spec)
+	} else {
+		flag.Parse()
+		err = run()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	if *rounds < 1 || *few < 1 || *many < 1 {
+		return errors.New("-rounds, -few and -many must be at least 1")
+	}
+	chosen := strings.FieldsFunc(*only, func(r rune) bool { return r == ',' || r == ' ' })
+	fmt.Printf("%s, %s/%s, %d cores; medians of %d rounds of %v, ± half the range\n\n",
+		runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), *rounds, *roundTime)
+	if *wide {
+		return inLab(func(l *lab) error { return goWide(l, chosen) })
+	}
+	for _, name := range chosen {
+		if !slices.ContainsFunc(suites, func(s suite) bool { return s.name == name }) {
+			return fmt.Errorf("there is no suite %q", name)
+		}
+	}
+
+	fmt.Print(tableHead)
+	var table []row
+	for _, s := range suites {
+		if len(chosen) > 0 && !slices.Contains(chosen, s.name) {
+			continue
+		}
+		err := inLab(func(l *lab) error {
+			rows, err := s.run(l)
+			for _, r := range rows {
+				fmt.Print(r)
+			}
+			table = append(table, rows...)
+			return err
+		})
+		if err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+	}
+	if *chart != "" {
+		var svg bytes.Buffer
+		if err := errors.Join(drawChart(&svg, table), os.WriteFile(*chart, svg.Bytes(), 0o644)); err != nil {
+			return err
+		}
+	}
+	if *check && slices.ContainsFunc(table, row.fails) {
+		return errors.New(`a ratio misses its "must"`)
+	}
+	return nil
+}

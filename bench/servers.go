@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+	"time"
+
+	peermcp "github.com/mark3labs/mcp-go/mcp"
+	peerserver "github.com/mark3labs/mcp-go/server"
+	"github.com/modelcontextprotocol/go-sdk/auth"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcptasks/mcptasks/internal/dburl"
+	"github.com/mcptasks/mcptasks/taskserver"
+	"github.com/mcptasks/mcptasks/taskstore"
+	"github.com/mcptasks/mcptasks/taskstore/memstore"
+)
+
+// Each has the tools "work", which returns at once, and "hold", which runs until
+// it is cancelled. All answer in plain JSON, which is mcp-go's way and the cheaper.
+var servers = map[string]func(childSpec) (http.Handler, error){"ours": ourServer, "mcp-go": peerServer, "sdk": bareServer}
+
+// requireToken is the same for all: the token is the user.
+var requireToken = auth.RequireBearerToken(func(_ context.Context, token string, _ *http.Request) (*auth.TokenInfo, error) {
+	return &auth.TokenInfo{UserID: token}, nil
+}, &auth.RequireBearerTokenOptions{AllowMissingExpiration: true})
+
+var (
+	implementation = &mcp.Implementation{Name: "bench", Version: "1"}
+	anyObject      = map[string]any{"type": "object"}
+)
+
+func textResult(text string) *mcp.CallToolResult {
+	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: text}}}
+}
+
+func ourServer(spec childSpec) (http.Handler, error) {
+	var store taskstore.TaskStore = memstore.New()
+	if spec.Database.DSN != "" {
+		bus, err := dburl.OpenBus(spec.Redis, "", nil)
+		if err != nil {
+			return nil, err
+		}
+		if store, _, err = spec.Database.openStore(bus); err != nil {
+			return nil, err
+		}
+	}
+	tasks, server := taskserver.New(service, store, nil), mcp.NewServer(implementation, nil)
+	tools := map[string]mcp.ToolHandler{
+		"work": func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			return textResult(resultText), nil
+		},
+		"hold": func(ctx context.Context, _ *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		},
+		// "ask" returns when its answer came, in Unix nanoseconds.
+		"ask": func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			answer, err := req.Session.Elicit(ctx, &mcp.ElicitParams{Message: "Go on?", RequestedSchema: anyObject})
+			held := time.Now()
+			if err == nil && answer.Content["go"] != true {
+				err = errWrongResult
+			}
+			return textResult(strconv.FormatInt(held.UnixNano(), 10)), err
+		},
+	}
+	for name, handler := range tools {
+		taskserver.AddRawTool(tasks, server, &mcp.Tool{Name: name, InputSchema: anyObject}, handler, nil)
+	}
+	addWideTools(tasks, server)
+	ctx := context.Background()
+	if err := tasks.Start(ctx); err != nil {
+		return nil, err
+	}
+	if spec.Stdio {
+		return nil, tasks.Run(ctx, server, &mcp.StdioTransport{})
+	}
+	return tasks.Handler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{JSONResponse: true}), nil
+}
+
+// bareServer is the SDK alone, whose tasks/get does nothing.
+func bareServer(childSpec) (http.Handler, error) {
+	type params struct{ mcp.ParamsBase }
+	type result struct{ mcp.ResultBase }
+	server := mcp.NewServer(implementation, nil)
+	err := mcp.AddReceivingCustomMethod(server, "tasks/get",
+		func(context.Context, *mcp.ServerSession, *params) (*result, error) { return new(result), nil })
+	return mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server },
+		&mcp.StreamableHTTPOptions{Stateless: true, JSONResponse: true}), err
+}
+
+func peerServer(childSpec) (http.Handler, error) {
+	server := peerserver.NewMCPServer("bench", "1", peerserver.WithTaskCapabilities(true, true, true))
+	asTask := peermcp.WithTaskSupport(peermcp.TaskSupportRequired)
+	server.AddTaskTool(peermcp.NewTool("work", asTask), func(context.Context, peermcp.CallToolRequest) (*peermcp.CreateTaskResult, error) {
+		return &peermcp.CreateTaskResult{Content: []peermcp.Content{peermcp.NewTextContent(resultText)}}, nil
+	})
+	server.AddTaskTool(peermcp.NewTool("hold", asTask), func(ctx context.Context, _ peermcp.CallToolRequest) (*peermcp.CreateTaskResult, error) {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	})
+	return peerserver.NewStreamableHTTPServer(server), nil
+}

@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/tidwall/gjson"
+
+	"github.com/mcptasks/mcptasks/internal/localserver"
+	"github.com/mcptasks/mcptasks/taskserver"
+)
+
+// A wideCase times one piece of work at sizes that nothing was tuned for. Its time
+// should grow no faster than the size.
+type wideCase struct {
+	name, what string
+	sizes      []int
+	// prepare returns the work to time.
+	prepare func(w *wideRig, size int) (func() error, error)
+}
+
+// A wideRig is a fresh server for one case.
+type wideRig struct {
+	*lab
+	database database
+	server   *child
+	proxy    *localserver.Proxy // in front of Postgres, for the cases that ask for it
+	*caller
+}
+
+var wideCases = []wideCase{
+	{"payload", "call and result, each of that many bytes", []int{10, 40_000, 400_000, 4<<20 - 100}, echoCase(extension)},
+	{"legacy", "the same on 2025-11-25", []int{10, 40_000, 400_000, 4<<20 - 100}, echoCase(legacy)},
+	{"stdio", "the same through taskclient over stdio", []int{10, 40_000, 400_000, 4<<20 - 100}, clientCase(true)},
+	{"client", "the same through taskclient over HTTP", []int{10, 40_000, 400_000, 4<<20 - 100}, clientCase(false)},
+	{"poll", "one tasks/get of a task with that many bytes of arguments", []int{10, 4<<20 - 100}, pollCase},
+	{"owners", "5,000 lifecycles among that many users", []int{1, 100, 10_000}, ownersCase},
+	{"running", "starting that many tasks for one user", []int{100, 1000}, runningCase},
+	{"rounds", "a task with that many parked rounds of questions", []int{10, 100, 1000}, questionsCase("rounds")},
+	{"questions", "a task with that many blocking questions", []int{10, 100, 1000}, questionsCase("questions")},
+	{"steps", "a task with that many steps", []int{100, 1000, 10_000}, countCase("steps")},
+	{"progress", "a task with that many progress reports", []int{10_000, 100_000, 1_000_000}, countCase("progress")},
+	{"list", "tasks/list through that many tasks", []int{1000, 10_000}, listCase},
+	{"listen", "the states of that many tasks through one listen", []int{100, 1000, 10_000}, listenCase},
+	{"distance", "640 lifecycles by 64 users, with Postgres that many ms away", []int{0, 2}, distanceCase},
+}
+
+func goWide(l *lab, chosen []string) error {
+	fmt.Print("| Work | Size: SQLite | Size: Postgres |\n|---|---|---|\n")
+	for _, c := range wideCases {
+		if len(chosen) > 0 && !slices.Contains(chosen, c.name) {
+			continue
+		}
+		cells := map[dialect][]string{}
+		for _, d := range dialects {
+			if c.name == "distance" && d == onSQLite {
+				continue
+			}
+			for _, size := range c.sizes {
+				var took *contender
+				if err := l.scoped(func() (err error) { took, err = c.measure(l, d, size); return err }); err != nil {
+					return fmt.Errorf("%s at %d on %s: %w", c.name, size, d, err)
+				}
+				cells[d] = append(cells[d], figure(float64(size))+": "+figure(took.median())+" ms")
+			}
+		}
+		fmt.Printf("| `%s`: %s | %s | %s |\n", c.name, c.what, strings.Join(cells[onSQLite], "<br>"), strings.Join(cells[onPostgres], "<br>"))
+	}
+	return nil
+}
+
+func (c wideCase) measure(l *lab, d dialect, size int) (*contender, error) {
+	w := &wideRig{lab: l}
+	db, err := l.newDatabase(d)
+	if err != nil {
+		return nil, err
+	}
+	if c.name == "distance" {
+		if w.proxy, err = localserver.NewProxy(l.postgres.Addr); err != nil {
+			return nil, err
+		}
+		l.later(w.proxy.Stop)
+		db.DSN = w.proxy.Reroute(db.DSN)
+	}
+	w.database = db
+	if w.server, err = l.startChild(childSpec{Server: "ours", Database: db}); err != nil {
+		return nil, err
+	}
+	connected, err := l.dial(w.server, extension, 1)
+	if err != nil {
+		return nil, err
+	}
+	w.caller = connected[0]
+	work, err := c.prepare(w, size)
+	if err != nil {
+		return nil, err
+	}
+	took := contend(c.name, " ms", func() (float64, error) {
+		start := time.Now()
+		err := work()
+		return time.Since(start).Seconds() * 1000, err
+	})
+	return took, interleave(took)
+}
+
+type count struct {
+	N int `json:"n"`
+}
+
+// addWideTools adds "echo", and tools that do something n times and return n.
+func addWideTools(tasks *taskserver.Runtime, server *mcp.Server) {
+	taskserver.AddRawTool(tasks, server, &mcp.Tool{Name: "echo", InputSchema: anyObject},
+		func(_ context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			return textResult(gjson.GetBytes(req.Params.Arguments, "text").Str), nil
+		}, nil)
+	question := &mcp.ElicitParams{Message: "Go on?", RequestedSchema: anyObject}
+	for name, once := range map[string]func(context.Context, *mcp.ServerSession, int) error{
+		"questions": func(ctx context.Context, s *mcp.ServerSession, _ int) error {
+			_, err := s.Elicit(ctx, question)
+			return err
+		},
+		"steps": func(ctx context.Context, _ *mcp.ServerSession, i int) error {
+			_, err := taskserver.Step(ctx, strconv.Itoa(i), func(context.Context, string) (int, error) { return i, nil })
+			return err
+		},
+		"progress": func(ctx context.Context, s *mcp.ServerSession, i int) error {
+			return s.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: "p", Progress: float64(i)})
+		},
+	} {
+		taskserver.AddTool(tasks, server, &mcp.Tool{Name: name},
+			func(ctx context.Context, req *mcp.CallToolRequest, in count) (_ *mcp.CallToolResult, _ any, err error) {
+				for i := 0; i < in.N && err == nil; i++ {
+					err = once(ctx, req.Session, i)
+				}
+				return textResult(strconv.Itoa(in.N)), nil, err
+			}, nil)
+	}
+	taskserver.AddTool(tasks, server, &mcp.Tool{Name: "rounds"},
+		func(_ context.Context, req *mcp.CallToolRequest, in count) (*mcp.CallToolResult, any, error) {
+			done, _ := strconv.Atoi(req.Params.RequestState)
+			if done == in.N {
+				return textResult(strconv.Itoa(done)), nil, nil
+			}
+			return &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{"go": question}, RequestState: strconv.Itoa(done + 1)}, nil, nil
+		}, nil)
+}
