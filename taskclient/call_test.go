@@ -70,6 +70,21 @@ func TestOnlyOurSessionsDeclareTasks(t *testing.T) {
 	}
 }
 
+func TestOtherCapabilitiesAreKept(t *testing.T) {
+	t.Parallel()
+	for want, capabilities := range map[string]*mcp.ClientCapabilities{
+		`{"extensions":{"` + wire.Extension + `":{}}}`:                {},
+		`{"extensions":{"example/x":{},"` + wire.Extension + `":{}}}`: {Extensions: map[string]any{"example/x": map[string]any{}}},
+	} {
+		s := extension(t, nil)
+		client := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{Capabilities: capabilities})
+		wantText(t, "done")(connect(t, client, s.overHTTP(), nil).CallTool(testContext(t), tool("job")))
+		if got, _ := json.Marshal(s.requests("tools/call")[0].field("_meta", mcp.MetaKeyClientCapabilities)); string(got) != want {
+			t.Errorf("declared %s, want %s", got, want)
+		}
+	}
+}
+
 func TestTaskSpelledAnyWayIsFollowed(t *testing.T) {
 	t.Parallel()
 	const task = `{"taskId":"t1","status":"working","pollIntervalMs":1,"resultType":"task"}`

@@ -2,6 +2,7 @@ package taskclient_test
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -26,6 +27,8 @@ func forgetful(s *script, epoch *atomic.Int64) mcp.Transport {
 			w.WriteHeader(http.StatusBadRequest)
 		case id != "" && id != current:
 			w.WriteHeader(http.StatusNotFound)
+		case req.Method == http.MethodGet && s.stream != nil:
+			s.stream(w, req)
 		default:
 			w.Header().Set(wire.HeaderSession, current)
 			s.ServeHTTP(w, req)
@@ -68,4 +71,34 @@ func TestLegacySessionLostDuringATask(t *testing.T) {
 	}, say(state("completed"))}})
 	wantText(t, "done")(connect(t, newClient(nil), forgetful(s, &epoch), nil).CallTool(testContext(t), tool("job")))
 	s.wantCount("tools/call", 1)
+}
+
+func TestLegacySessionOutlastsManyRestarts(t *testing.T) {
+	t.Parallel()
+	const restarts = 10
+	var epoch atomic.Int64
+	connected, settled := make(chan struct{}), make(chan struct{})
+	s := legacy(t, nil)
+	s.stream = func(w http.ResponseWriter, req *http.Request) {
+		if id := req.Header.Get("Last-Event-ID"); id != "" {
+			t.Errorf("asked to resume from %q, which the server never sent", id)
+		}
+		w.Header().Set("Content-Type", "text/event-stream")
+		fmt.Fprint(w, "retry: 1\n\n")
+		w.(http.Flusher).Flush()
+		switch epoch.Load() {
+		case 0:
+			<-connected
+		case restarts:
+			close(settled)
+			<-req.Context().Done()
+			return
+		}
+		epoch.Add(1)
+	}
+	session := connect(t, newClient(nil), forgetful(s, &epoch), nil)
+	close(connected)
+	await(t, "the stream to be reopened", settled)
+	wantText(t, "done")(session.CallTool(testContext(t), tool("job")))
+	s.wantCount("initialize", restarts+1)
 }

@@ -30,8 +30,9 @@ func TestMain(m *testing.M) {
 // A script is a server that says exactly what a test tells it to. Its tools
 // are "job" and, marked as deduplicated, "once". Its one task is "t1".
 type script struct {
-	t     *testing.T
-	steps steps
+	t      *testing.T
+	steps  steps
+	stream http.HandlerFunc // serves GET, on a server with sessions
 
 	mu   sync.Mutex
 	seen map[string][]*request

@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -286,6 +288,9 @@ func TestServerRunsALostCallOnce(t *testing.T) {
 }
 
 func TestServerLargestResult(t *testing.T) {
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("slow under the race detector, and the plain run covers it")
+	}
 	t.Parallel()
 	h := newHost(t)
 	for _, transport := range []mcp.Transport{h.overHTTP(nil), h.overPipes()} {

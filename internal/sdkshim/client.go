@@ -1,6 +1,7 @@
 package sdkshim
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -110,6 +111,10 @@ func DeclareTasks(meta map[string]any) error {
 	data, err := json.Marshal(meta[mcp.MetaKeyClientCapabilities])
 	if err != nil {
 		return fmt.Errorf("encoding client capabilities: %w", err)
+	}
+	if bytes.HasPrefix(data, []byte(`{"`)) && !wire.MayHoldWord(data, `"extensions"`) {
+		meta[mcp.MetaKeyClientCapabilities] = append(json.RawMessage(`{"extensions":{"`+wire.Extension+`":{}},`), data[1:]...)
+		return nil
 	}
 	var capabilities map[string]any
 	if err := json.Unmarshal(data, &capabilities); err != nil || capabilities == nil {

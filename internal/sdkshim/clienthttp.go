@@ -61,7 +61,7 @@ func (rt *tappedRoundTripper) RoundTrip(req *http.Request) (*http.Response, erro
 	body := resp.Body
 	switch kind, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type")); {
 	case resp.StatusCode/100 == 2 && kind == "text/event-stream":
-		resp.Body = tappedBody{&eventFilter{lines: bufio.NewReader(body), reply: reply, maxEvent: rt.maxEvent}, body, reply}
+		resp.Body = tappedBody{&eventFilter{lines: bufio.NewReaderSize(body, 1024), reply: reply, maxEvent: rt.maxEvent}, body, reply}
 	case resp.StatusCode/100 == 2 && kind == "application/json":
 		// Read here, a body that is cut short costs one request. In the SDK it
 		// ends a legacy session.
@@ -138,6 +138,11 @@ func (r *tappedReply) fetch(req *http.Request) (*http.Response, error) {
 // filter returns what the SDK should read in place of a message, if anything
 // else: nil drops it. A malformed message is the SDK's to report.
 func (r *tappedReply) filter(data []byte) (replacement []byte, replace bool) {
+	if r.ex != nil && r.ex.ToolCall && bytes.HasSuffix(data, []byte("}")) && !wire.MayHoldWord(data, `"task"`, `"method"`) {
+		r.answered.Store(true)
+		r.ex.incoming(&jsonrpc.Response{}) // an ordinary result, which only the SDK need parse
+		return nil, false
+	}
 	var envelope struct {
 		ID     json.RawMessage `json:"id"`
 		Method string          `json:"method"`

@@ -2,9 +2,11 @@ package sdkshim
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +17,7 @@ const (
 	renewTimeout      = 30 * time.Second
 	streamRetryPause  = time.Second
 	streamResumeTries = 10
+	ownEventPrefix    = "mcptasks-"
 	headerLastEvent   = "Last-Event-ID"
 )
 
@@ -92,12 +95,19 @@ func (r *sessionRenewer) sendIn(id string, req *http.Request) (*http.Response, e
 // openStream waits out an outage, which would use up the SDK's few retries.
 // A stream that cannot be resumed ends empty: that fails its own call only.
 func (r *sessionRenewer) openStream(req *http.Request) (*http.Response, error) {
+	if strings.HasPrefix(req.Header.Get(headerLastEvent), ownEventPrefix) {
+		req = req.Clone(req.Context())
+		req.Header.Del(headerLastEvent)
+	}
 	resuming := req.Header.Get(headerLastEvent) != ""
 	for try := 1; ; try++ {
 		resp, err := r.send(req)
 		if err == nil {
 			stale := resuming && resp.StatusCode/100 == 4 && r.renewals.Load() > 0
 			if !stale && resp.StatusCode < 500 {
+				if !resuming && resp.StatusCode == http.StatusOK {
+					markProgress(resp)
+				}
 				return resp, nil
 			}
 			resp.Body.Close()
@@ -112,6 +122,15 @@ func (r *sessionRenewer) openStream(req *http.Request) (*http.Response, error) {
 			return nil, req.Context().Err()
 		}
 	}
+}
+
+// markProgress starts a stream with a new event ID. Without one, the SDK counts
+// every reconnection in a session's life towards its limit of five.
+func markProgress(resp *http.Response) {
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(strings.NewReader("id: "+ownEventPrefix+rand.Text()+"\n\n"), resp.Body), resp.Body}
 }
 
 // renew replaces the lost session, unless another request already has. It

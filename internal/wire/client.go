@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -82,11 +83,17 @@ func (t *lenientTime) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
+// MayHoldWord reports whether JSON may hold one of the quoted lower-case words,
+// plainly or escaped. It costs far less than parsing.
+func MayHoldWord(data []byte, quoted ...string) bool {
+	holds := func(s string) bool { return bytes.Contains(data, []byte(s)) }
+	return slices.ContainsFunc(quoted, holds) || holds(`\u006`) || holds(`\u007`)
+}
+
 // CreatedTask returns the task in a tools/call result, or nil if the result is
 // an ordinary one.
 func CreatedTask(result json.RawMessage) json.RawMessage {
-	// Both shapes hold this word, plainly or escaped. Most results skip the parse.
-	if !bytes.Contains(result, []byte(`"task"`)) && !bytes.Contains(result, []byte(`\u006`)) && !bytes.Contains(result, []byte(`\u007`)) {
+	if !MayHoldWord(result, `"task"`) { // both shapes do, and most results skip the parse
 		return nil
 	}
 	var shape struct {
