@@ -15,9 +15,19 @@ const idLength = 36
 
 // NewID returns a task ID: 48 bits of time, then 128 random bits.
 func NewID() string {
+	var random [16]byte
+	_, _ = rand.Read(random[:]) // never fails
+	return encodeID(time.Now(), random)
+}
+
+// IDAt returns the lowest ID of t's millisecond. As [Newest.Before], it selects
+// the tasks whose IDs were made before then, by the clocks of their nodes.
+func IDAt(t time.Time) string { return encodeID(t, [16]byte{}) }
+
+func encodeID(t time.Time, random [16]byte) string {
 	var raw [8 + 16]byte
-	binary.BigEndian.PutUint64(raw[:8], uint64(time.Now().UnixMilli()))
-	_, _ = rand.Read(raw[8:]) // never fails
+	binary.BigEndian.PutUint64(raw[:8], uint64(min(max(t.UnixMilli(), 0), 1<<48-1)))
+	copy(raw[8:], random[:])
 	return idEncoding.EncodeToString(raw[2:])
 }
 

@@ -3,15 +3,20 @@ package taskstore
 import "time"
 
 // A Query selects and orders tasks for [TaskStore.List]. It is one of [Newest],
-// [Queued], [Leased], [Abandoned] and [Expired]. Text compares byte for byte.
+// [Active], [Queued], [Leased], [Abandoned] and [Expired]. Text compares byte for
+// byte.
 type Query interface{ isQuery() }
 
-// Newest selects tasks by descending ID, which is newest first. Those past
-// their retention are left out.
+// Newest selects tasks by descending ID, which is newest first.
 type Newest struct {
-	Before     string // only lower IDs, if set: the last ID of the previous page
-	SkipHidden bool
+	Before        string // only lower IDs, if set: the last of the previous page, or an [IDAt]
+	SkipHidden    bool
+	PastRetention bool // also those past their retention that are not yet swept
 }
+
+// Active selects the unfinished tasks, in any order. Its cost does not grow with
+// the number of finished ones.
+type Active struct{}
 
 // Queued selects tasks that a node may claim now, by tool, then owner, then ID.
 type Queued struct {
@@ -34,6 +39,7 @@ type Abandoned struct{ AsOf time.Time }
 type Expired struct{}
 
 func (Newest) isQuery()    {}
+func (Active) isQuery()    {}
 func (Queued) isQuery()    {}
 func (Leased) isQuery()    {}
 func (Abandoned) isQuery() {}

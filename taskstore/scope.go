@@ -14,6 +14,9 @@ func OwnedBy(service string, o Owner) Scope { return Scope{service: service, own
 // AnyOwner is all of a service's tasks, for server-side code.
 func AnyOwner(service string) Scope { return Scope{service: service, anyOwner: true} }
 
+// AnyService is one owner's tasks in all services, for operators.
+func AnyService(o Owner) Scope { return Scope{owner: o, anyService: true} }
+
 // Everything is all tasks of all services, for operators.
 func Everything() Scope { return Scope{anyOwner: true, anyService: true} }
 

@@ -26,14 +26,18 @@ func scopeFilter(scope taskstore.Scope, q taskstore.Query) (*filter, error) {
 	f := &filter{terms: []string{"1 = 1"}}
 	service, oneService := scope.Service()
 	owner, oneOwner := scope.Owner()
-	if _, newest := q.(taskstore.Newest); newest && oneService && !oneOwner {
+	_, newest := q.(taskstore.Newest)
+	_, active := q.(taskstore.Active)
+	if (newest || active) && oneService && !oneOwner {
 		// Hidden from the planner, which would sort the whole service for one page
-		// where it can walk the primary key.
+		// where it can walk an index in order.
 		f.and("CASE WHEN t.service = ? THEN 1 END IS NOT NULL", service)
 	} else if oneService {
 		f.and("t.service = ?", service)
 	}
-	if oneOwner {
+	if oneOwner && active {
+		f.and("t.active_owner = ?", owner.String())
+	} else if oneOwner {
 		f.and("t.owner = ?", owner.String())
 	}
 	return f, taskstore.ValidateNames(service)
@@ -41,6 +45,11 @@ func scopeFilter(scope taskstore.Scope, q taskstore.Query) (*filter, error) {
 
 // List implements [taskstore.TaskStore].
 func (s *Store) List(ctx context.Context, scope taskstore.Scope, q taskstore.Query, limit int) ([]*taskstore.Task, error) {
+	_, oneService := scope.Service()
+	owner, oneOwner := scope.Owner()
+	if q, newest := q.(taskstore.Newest); newest && oneOwner && !oneService {
+		return s.newestOfOwner(ctx, owner, q, limit)
+	}
 	f, err := scopeFilter(scope, q)
 	if err != nil {
 		return nil, err
@@ -62,12 +71,38 @@ func (s *Store) List(ctx context.Context, scope taskstore.Scope, q taskstore.Que
 	return tasks, nil
 }
 
+// newestOfOwner merges a page from each of the owner's services. The index orders
+// tasks within a service, so one query would sort all that the owner has.
+func (s *Store) newestOfOwner(ctx context.Context, o taskstore.Owner, q taskstore.Newest, limit int) ([]*taskstore.Task, error) {
+	nextService := `SELECT t.service FROM ` + s.db.Tasks() + ` t WHERE t.owner = ? AND t.service > ? ORDER BY t.owner, t.service, t.id LIMIT 1`
+	var tasks []*taskstore.Task
+	for service := ""; ; {
+		last := service
+		err := s.engine.query(ctx, nextService, []any{o.String(), last}, func(rows *sql.Rows) error { return rows.Scan(&service) })
+		if err != nil {
+			return nil, wrap(err)
+		}
+		if service == last {
+			return tasks, nil
+		}
+		page, err := s.List(ctx, taskstore.OwnedBy(service, o), q, limit)
+		if err != nil {
+			return nil, err
+		}
+		tasks = append(tasks, page...)
+		slices.SortFunc(tasks, func(a, b *taskstore.Task) int { return strings.Compare(b.ID, a.ID) })
+		tasks = tasks[:min(len(tasks), max(limit, 0))]
+	}
+}
+
 // narrow adds q's conditions to f, and returns its ORDER BY clause.
 func (s *Store) narrow(f *filter, q taskstore.Query) (order string, err error) {
 	now := s.engine.now()
 	switch q := q.(type) {
 	case taskstore.Newest:
-		f.and("(t.active_owner IS NOT NULL OR t.expires_at > " + now + ")")
+		if !q.PastRetention {
+			f.and("(t.active_owner IS NOT NULL OR t.expires_at > " + now + ")")
+		}
 		if q.Before != "" {
 			f.and("t.id < ?", q.Before)
 		}
@@ -76,6 +111,9 @@ func (s *Store) narrow(f *filter, q taskstore.Query) (order string, err error) {
 			f.and(`t.details NOT LIKE '%"hidden":true%'`)
 		}
 		return " ORDER BY t.id DESC", taskstore.ValidateNames(q.Before)
+	case taskstore.Active:
+		f.and("t.active_owner > ''")
+		return " ORDER BY t.active_owner", nil
 	case taskstore.Queued:
 		f.and("t.run_at <= " + now)
 		if q.Tool != "" {

@@ -17,7 +17,7 @@ func Models() []any { return []any{&TaskModel{}, &PartModel{}, &NodeModel{}, &Ve
 // TaskModel is a task's header and outcome. Times are Unix milliseconds.
 type TaskModel struct {
 	ID        exact  `gorm:"column:id;primaryKey;not null;index:,composite:owner,priority:3;index:,composite:queued,priority:4"`
-	Service   exact  `gorm:"column:service;not null;index:,composite:owner,priority:2;index:,composite:expiry,priority:1;index:,composite:active,priority:1;index:,composite:leased,priority:1;index:,composite:queued,priority:1"`
+	Service   exact  `gorm:"column:service;not null;index:,composite:owner,priority:2;index:,composite:expiry,priority:1;index:,composite:active,priority:2;index:,composite:leased,priority:1;index:,composite:queued,priority:1"`
 	Owner     exact  `gorm:"column:owner;not null;index:,composite:owner,priority:1;index:,composite:queued,priority:3"`
 	Tool      exact  `gorm:"column:tool;not null"`
 	DedupeKey *exact `gorm:"column:dedupe_key;index:,composite:dedupe,unique,where:dedupe_key IS NOT NULL"`
@@ -27,7 +27,7 @@ type TaskModel struct {
 
 	// Copies of Owner while unfinished and of Tool while queued. A query on one
 	// of them matches one small index only, whatever the planner's statistics.
-	ActiveOwner *exact `gorm:"column:active_owner;index:,composite:active,priority:2,where:active_owner IS NOT NULL"`
+	ActiveOwner *exact `gorm:"column:active_owner;index:,composite:active,priority:1,where:active_owner IS NOT NULL"`
 	QueuedTool  *exact `gorm:"column:queued_tool;index:,composite:queued,priority:2,where:queued_tool IS NOT NULL"`
 
 	RunAt     int64  `gorm:"column:run_at;not null"`

@@ -70,6 +70,11 @@ func operations(t *testing.T, store *gormstore.Store) []operation {
 		}},
 		{"an owner's newest", list(mine, taskstore.Newest{SkipHidden: true})},
 		{"an owner's next page", list(mine, taskstore.Newest{Before: "1"})},
+		{"an owner's in any service", list(taskstore.AnyService(taskstore.Local()), taskstore.Newest{PastRetention: true})},
+		{"an owner's active", list(mine, taskstore.Active{})},
+		{"an owner's active in any service", list(taskstore.AnyService(taskstore.Local()), taskstore.Active{})},
+		{"a service's active", list(all, taskstore.Active{})},
+		{"everyone's active", list(taskstore.Everything(), taskstore.Active{})},
 		{"a service's newest", list(all, taskstore.Newest{})},
 		{"everyone's newest", list(taskstore.Everything(), taskstore.Newest{})},
 		{"delete", func() {
@@ -162,6 +167,8 @@ var sqliteIndexes = map[string]string{
 	"queued": "_queued", "queued for a tool": "_queued", "leased": "_leased", "abandoned": "_leased", "expired": "_expiry",
 	"unfinished": "_active", "create": "_dedupe", "complete": "(id=?)", "get": "(id=?)", "parts": "(task_id=? AND name=?)",
 	"an owner's newest": "_owner", "an owner's next page": "_owner", "delete": "(task_id=?)",
+	"an owner's in any service": "_owner", "an owner's active": "_active", "an owner's active in any service": "_active",
+	"a service's active": "_active", "everyone's active": "_active",
 	"a service's newest": "autoindex", "everyone's newest": "autoindex",
 }
 

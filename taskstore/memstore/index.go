@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"maps"
 	"strings"
 	"time"
 
@@ -34,6 +35,7 @@ type index struct {
 	byExpiry *tree
 	queued   *tree
 
+	active     map[string]*taskstore.Task
 	leased     map[string]*taskstore.Task
 	keys       map[accountKey]string
 	unfinished map[account]int
@@ -56,6 +58,7 @@ func newIndex() index {
 		byExpiry: ordered(func(a, b *taskstore.Task) int { return a.ExpiresAt.Compare(b.ExpiresAt) }),
 		queued:   ordered(func(a, b *taskstore.Task) int { return cmp.Or(strings.Compare(a.Tool, b.Tool), owners(a, b)) }),
 
+		active:     map[string]*taskstore.Task{},
 		leased:     map[string]*taskstore.Task{},
 		keys:       map[accountKey]string{},
 		unfinished: map[account]int{},
@@ -76,6 +79,7 @@ func (x *index) add(t *taskstore.Task) {
 		x.keys[accountKey{accountOf(t), t.Key}] = t.ID
 	}
 	if !t.Finished() {
+		x.active[t.ID] = t
 		x.unfinished[accountOf(t)]++
 	}
 }
@@ -98,6 +102,7 @@ func (x *index) removeState(t *taskstore.Task) {
 	if t.Queued() {
 		x.queued.Delete(t)
 	}
+	delete(x.active, t.ID)
 	delete(x.leased, t.ID)
 	if holder := accountOf(t); !t.Finished() {
 		if x.unfinished[holder]--; x.unfinished[holder] == 0 {
@@ -118,6 +123,8 @@ func (s *Store) List(_ context.Context, scope taskstore.Scope, q taskstore.Query
 	switch q := q.(type) {
 	case taskstore.Newest:
 		selected = s.index.selectNewest(scope, q, now)
+	case taskstore.Active:
+		selected = maps.Values(s.index.active)
 	case taskstore.Queued:
 		selected = s.index.selectQueued(q, now)
 	case taskstore.Leased:
@@ -155,7 +162,7 @@ func (x *index) selectNewest(scope taskstore.Scope, q taskstore.Newest, now time
 			if confined && t.Owner != owner {
 				return false
 			}
-			return t.ID == q.Before || q.SkipHidden && t.Hidden || !scope.Finds(readAt(t, now)) || yield(t)
+			return t.ID == q.Before || q.SkipHidden && t.Hidden || !q.PastRetention && !scope.Finds(readAt(t, now)) || yield(t)
 		})
 	}
 }

@@ -28,14 +28,15 @@ func checkScopes(s *suite) {
 		{}, taskstore.AnyOwner(""), taskstore.AnyOwner(s.service + " "), taskstore.AnyOwner(strings.ToUpper(s.service)),
 		taskstore.OwnedBy(s.service, s.bob), taskstore.OwnedBy(s.service, taskstore.Owner{}),
 		taskstore.OwnedBy("", s.alice), taskstore.OwnedBy(s.service+" ", s.alice),
+		taskstore.AnyService(s.user(s.service)), taskstore.AnyService(taskstore.Owner{}),
 	} {
 		s.expectUnreachable(scope, held.ID)
 		s.expectUnreachable(scope, finished.ID)
-		for _, q := range []taskstore.Query{taskstore.Newest{}, taskstore.Queued{}, taskstore.Leased{Node: held.Node}, taskstore.Abandoned{}} {
+		for _, q := range []taskstore.Query{taskstore.Newest{}, taskstore.Active{}, taskstore.Queued{}, taskstore.Leased{Node: held.Node}, taskstore.Abandoned{}} {
 			equal(s, fmt.Sprintf("%T outside the scope", q), s.list(scope, q, 10), nil)
 		}
 	}
-	for _, scope := range []taskstore.Scope{s.mine, s.all, taskstore.Everything()} {
+	for _, scope := range []taskstore.Scope{s.mine, s.all, taskstore.AnyService(s.alice), taskstore.Everything()} {
 		got, err := s.store.Get(s.ctx, scope, waiting.ID)
 		s.expect("Get in the scope", err, nil)
 		equal(s, "Get in the scope", got, waiting)

@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -36,6 +37,47 @@ func checkNewest(s *suite) {
 	equal(s, "without the hidden", s.list(s.mine, taskstore.Newest{SkipHidden: true}, 2), newestFirst(plain, done))
 	equal(s, "a limit of zero", s.list(s.all, taskstore.Newest{}, 0), nil)
 	equal(s, "a negative limit", s.list(s.all, taskstore.Newest{}, -1), nil)
+}
+
+func checkNewestOfOwner(s *suite) {
+	carol := s.user(s.service)
+	scope, start := taskstore.AnyService(carol), time.Now().Add(-time.Hour)
+	madeAt := func(minute time.Duration, options ...option) *task {
+		id := taskstore.IDAt(start.Add(minute * time.Minute))[:10] + taskstore.NewID()[10:]
+		return s.create(append(options, ownedBy(carol), func(n *taskstore.NewTask) { n.ID = id })...)
+	}
+	want := []*task{madeAt(5), madeAt(4, inOtherService), madeAt(3, inOtherService), madeAt(2), madeAt(1, inOtherService)}
+	gone := s.update(madeAt(0, func(n *taskstore.NewTask) { n.Retention = time.Millisecond }), taskstore.Cancel{})
+	s.create()
+	s.eventually("a task is past its retention", func() bool { return len(s.list(scope, taskstore.Newest{}, 10)) == len(want) })
+
+	equal(s, "the first page", s.list(scope, taskstore.Newest{}, 3), want[:3])
+	equal(s, "the second page", s.list(scope, taskstore.Newest{Before: want[2].ID}, 3), want[3:])
+	equal(s, "a negative limit", s.list(scope, taskstore.Newest{}, -1), nil)
+	equal(s, "before a time", s.list(scope, taskstore.Newest{Before: taskstore.IDAt(start.Add(4 * time.Minute))}, 10), want[2:])
+	equal(s, "before all time", s.list(scope, taskstore.Newest{Before: taskstore.IDAt(time.Time{})}, 10), nil)
+	equal(s, "past retention too", s.list(scope, taskstore.Newest{PastRetention: true}, 10), append(want, gone))
+	equal(s, "deleted past retention", s.delete(scope, gone.ID), 1)
+}
+
+func checkActive(s *suite) {
+	carol := s.user(s.service)
+	held, waiting, asking := s.create(), s.create(queued, ownedBy(carol)), s.create()
+	asking = s.update(asking, taskstore.Park{By: asking.Lease(), Questions: [][]byte{nil}})
+	elsewhere := s.create(ownedBy(carol), inOtherService)
+	s.update(s.create(ownedBy(carol)), taskstore.Cancel{})
+	s.delete(s.all, s.create().ID)
+
+	for scope, want := range map[taskstore.Scope][]*task{
+		s.mine:                      {held, asking},
+		s.all:                       {held, waiting, asking},
+		taskstore.AnyService(carol): {waiting, elsewhere},
+		taskstore.Everything():      {held, waiting, asking, elsewhere},
+	} {
+		got := slices.DeleteFunc(s.list(scope, taskstore.Active{}, math.MaxInt32), func(t *task) bool { return !strings.HasPrefix(t.Service, s.service) })
+		equal(s, "the active tasks", byID(got...), byID(want...))
+		equal(s, "how many within a limit", len(s.list(scope, taskstore.Active{}, 1)), 1)
+	}
 }
 
 func checkQueued(s *suite) {

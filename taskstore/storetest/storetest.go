@@ -68,6 +68,8 @@ var checks = []check{
 	{"Retention", checkRetention},
 	{"Delete", checkDelete},
 	{"Newest", checkNewest},
+	{"NewestOfOwner", checkNewestOfOwner},
+	{"Active", checkActive},
 	{"Queued", checkQueued},
 	{"Nodes", checkNodes},
 	{"Watch", checkWatch},

@@ -20,7 +20,7 @@ CREATE TABLE {{.Tasks}} (
 
 CREATE INDEX {{.Index "owner"}} ON {{.Tasks}} (owner, service, id);
 CREATE INDEX {{.Index "expiry"}} ON {{.Tasks}} (service, expires_at);
-CREATE INDEX {{.Index "active"}} ON {{.Tasks}} (service, active_owner) WHERE active_owner IS NOT NULL;
+CREATE INDEX {{.Index "active"}} ON {{.Tasks}} (active_owner, service) WHERE active_owner IS NOT NULL;
 CREATE INDEX {{.Index "leased"}} ON {{.Tasks}} (service, node) WHERE node IS NOT NULL;
 CREATE INDEX {{.Index "queued"}} ON {{.Tasks}} (service, queued_tool, owner, id) WHERE queued_tool IS NOT NULL;
 CREATE UNIQUE INDEX {{.Index "dedupe"}} ON {{.Tasks}} (dedupe_key) WHERE dedupe_key IS NOT NULL;
