@@ -1,0 +1,267 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+type ruleName string
+
+const (
+	ruleTaskKept   ruleName = "no acknowledged task is lost"
+	ruleAnswerKept ruleName = "no acknowledged answer is lost"
+	ruleResultKept ruleName = "no acknowledged result is lost"
+	ruleCancelKept ruleName = "no acknowledged cancel is lost"
+	ruleFinal      ruleName = "no finished task changes"
+	ruleFinishes   ruleName = "no task is left unfinished"
+	ruleRunsOnce   ruleName = "no default tool runs twice"
+	rulePrivate    ruleName = "no user sees another's task"
+	ruleOneTask    ruleName = "a call makes at most one task"
+	ruleFenced     ruleName = "only the current attempt writes a task's work"
+	ruleReplayed   ruleName = "a re-run repeats no question or finished step, and keeps its keys"
+	ruleEarned     ruleName = "every ending has a cause"
+	ruleNodesLive  ruleName = "no node crashes or hangs by itself"
+)
+
+type violation struct {
+	Rule   ruleName
+	Job    int // -1 if it concerns none
+	Detail string
+}
+
+func (v violation) String() string {
+	if v.Job < 0 {
+		return fmt.Sprintf("%s: %s", v.Rule, v.Detail)
+	}
+	return fmt.Sprintf("%s: job %d: %s", v.Rule, v.Job, v.Detail)
+}
+
+type complain func(format string, args ...any)
+
+var rules = []struct {
+	name  ruleName
+	check func(*record, complain)
+}{
+	{ruleTaskKept, checkTaskKept}, {ruleAnswerKept, checkAnswerKept}, {ruleResultKept, checkResultKept}, {ruleCancelKept, checkCancelKept},
+	{ruleFinal, checkFinal}, {ruleFinishes, checkFinishes}, {ruleRunsOnce, checkRunsOnce}, {rulePrivate, checkPrivate},
+	{ruleOneTask, checkOneTask}, {ruleFenced, checkFenced}, {ruleReplayed, checkReplayed}, {ruleEarned, checkEarned},
+}
+
+// check returns every broken promise in h. It is pure.
+func check(h *history) (found []violation) {
+	for _, crash := range h.Crashes {
+		found = append(found, violation{ruleNodesLive, -1, crash})
+	}
+	for _, number := range slices.Sorted(maps.Keys(h.Jobs)) {
+		for _, rule := range rules {
+			rule.check(h.Jobs[number], func(format string, args ...any) {
+				found = append(found, violation{rule.name, number, fmt.Sprintf(format, args...)})
+			})
+		}
+	}
+	return found
+}
+
+// output returns the result of a task that completed with one from a tool.
+func (t *storedTask) output() (out output, ok bool) {
+	ok = t.Ending.Status == taskstore.Completed && json.Unmarshal([]byte(t.Ending.Text), &out) == nil
+	return out, ok
+}
+
+func checkTaskKept(r *record, complain complain) {
+	if len(r.Client.TaskIDs) > 0 && r.acknowledged() == nil {
+		complain("task %s is not in the database", r.Client.TaskIDs[0])
+	}
+	if r.Client.Vanished {
+		complain("its owner was told that there is no such task")
+	}
+}
+
+func checkAnswerKept(r *record, complain complain) {
+	t := r.acknowledged()
+	if t == nil {
+		return
+	}
+	var given []string
+	answered := map[string]bool{}
+	for _, a := range r.Client.Answers {
+		if answered[a.Key] {
+			continue // only the first answer counts
+		}
+		answered[a.Key], given = true, append(given, a.Value)
+		// An answer to a finished task is acknowledged and dropped.
+		if stored, ok := t.Answers[a.Key]; stored != a.Value && (ok || !t.finishedBy(a.At)) {
+			complain("%s was answered %q, but the database has %q", a.Key, a.Value, stored)
+		}
+	}
+	if out, ok := t.output(); ok && !slices.Equal(out.Answers, given) {
+		complain("the tool heard %q, but its owner said %q", out.Answers, given)
+	}
+}
+
+func checkResultKept(r *record, complain complain) {
+	t := r.acknowledged()
+	if t == nil {
+		return
+	}
+	told := slices.Clone(r.Client.Endings)
+	for _, e := range r.events(outsideAck) {
+		told = append(told, ending{taskstore.Completed, e.Text})
+	}
+	for _, e := range told {
+		if e != t.Ending {
+			complain("it was reported as %v, but the database has %v", e, t.Ending)
+		}
+	}
+}
+
+func checkCancelKept(r *record, complain complain) {
+	if t := r.acknowledged(); t != nil && !r.Client.CancelAck.IsZero() && !t.finishedBy(r.Client.CancelAck) {
+		complain("it was still unfinished after its cancel was acknowledged")
+	}
+}
+
+func checkFinal(r *record, complain complain) {
+	for _, t := range r.Tasks {
+		for i, rev := range t.Revisions {
+			if i > 0 && finished(t.Revisions[i-1].Status) {
+				complain("revision %d was written after it was %s", rev.Number, t.Revisions[i-1].Status)
+			}
+		}
+	}
+}
+
+func checkFinishes(r *record, complain complain) {
+	for _, t := range r.Tasks {
+		if !finished(t.Ending.Status) {
+			complain("task %s is still %s", t.ID, t.Ending.Status)
+		}
+	}
+	if r.Client.GaveUp != "" {
+		complain("its owner never heard the end: %s", r.Client.GaveUp)
+	}
+}
+
+func checkRunsOnce(r *record, complain complain) {
+	runs := map[string]string{} // by round, since a parked tool is called once for each
+	for _, e := range r.events(started) {
+		if earlier, again := runs[e.Name]; again && !r.Job.Tool.rerunnable() {
+			complain("%s ran as %s and as %s", r.Job.Tool, earlier, e.Run)
+		}
+		runs[e.Name] = e.Run
+	}
+}
+
+func checkPrivate(r *record, complain complain) {
+	for _, method := range r.Client.Leaks {
+		complain("%s was served to %s", method, r.Job.stranger())
+	}
+	for _, t := range r.Tasks {
+		if t.Owner != "user:"+r.Job.user() {
+			complain("%s called, but %s owns the task", r.Job.user(), t.Owner)
+		}
+		if out, ok := t.output(); ok && out.User != r.Job.user() {
+			complain("%s called, but the tool ran as %s", r.Job.user(), out.User)
+		}
+	}
+}
+
+func checkOneTask(r *record, complain complain) {
+	if len(r.Tasks) > 1 {
+		complain("the database has %d tasks for it", len(r.Tasks))
+	}
+	if ids := slices.Compact(slices.Clone(r.Client.TaskIDs)); len(ids) > 1 {
+		complain("one key gave the tasks %q", ids)
+	}
+}
+
+func checkFenced(r *record, complain complain) {
+	for _, t := range r.Tasks {
+		for i := 1; i < len(t.Revisions); i++ {
+			before, rev := t.Revisions[i-1], t.Revisions[i]
+			if rev.Number <= before.Number { // it may skip, since one commit can hold several changes
+				complain("revision %d was written over revision %d", rev.Number, before.Number)
+			}
+			completes := rev.Status == taskstore.Completed && !before.HandedOff
+			if !completes && rev.Steps == before.Steps && rev.Asked == before.Asked && rev.Progress == before.Progress && rev.HandedOff == before.HandedOff {
+				continue // anyone may answer, cancel, claim or recover
+			}
+			claim, _ := t.claim(before.Attempt)
+			out, ok := t.output()
+			switch {
+			case before.Node == "":
+				complain("%s wrote revision %d while no node held the task", rev.Writer, rev.Number)
+			case rev.Writer != claim.Writer:
+				complain("%s wrote revision %d while %s held the task", rev.Writer, rev.Number, claim.Writer)
+			case completes && ok && claim.Attempt > 1 && r.startOf(out.Run).Before(claim.At):
+				complain("the result is from %s, which began before attempt %d", out.Run, claim.Attempt)
+			}
+		}
+	}
+}
+
+func checkReplayed(r *record, complain complain) {
+	asked := map[string]string{}
+	for _, a := range r.Client.Answers {
+		if key, again := asked[a.Question]; again && key != a.Key {
+			complain("%q was asked as %s and as %s", a.Question, key, a.Key)
+		}
+		asked[a.Question] = a.Key
+	}
+	keys := map[string]string{}
+	for _, e := range slices.Concat(r.events(stepped), r.events(handedOff)) {
+		if key, again := keys[e.Name]; again && key != e.Text {
+			complain("%s %s with the keys %s and %s", e.Kind, e.Name, key, e.Text)
+		}
+		keys[e.Name] = e.Text
+	}
+	for _, t := range r.Tasks {
+		for _, e := range r.events(stepped) {
+			recorded := slices.IndexFunc(t.Revisions, func(rev revision) bool { return rev.Steps > slices.Index(stepNames, e.Name) })
+			if recorded >= 0 && r.startOf(e.Run).After(t.Revisions[recorded].At) {
+				complain("%s did step %q, which had finished before it began", e.Run, e.Name)
+			}
+		}
+		if out, ok := t.output(); ok && !slices.Equal(out.Steps, t.Steps) {
+			complain("the tool used the step results %q, but the database has %q", out.Steps, t.Steps)
+		}
+	}
+}
+
+func checkEarned(r *record, complain complain) {
+	wasReturned := func(text string) bool {
+		return slices.ContainsFunc(r.events(returned), func(e event) bool { return e.Text == text })
+	}
+	if inline := r.Client.Inline; inline != "" && (r.Job.Tool != toolLazy || !wasReturned(inline)) {
+		complain("%s replied with no task: %s", r.Job.Tool, inline)
+	}
+	for _, t := range r.Tasks {
+		switch status := t.Ending.Status; {
+		case status == taskstore.Completed && !wasReturned(t.Ending.Text):
+			complain("no run returned its result: %s", t.Ending.Text)
+		case status == taskstore.Cancelled && !r.Client.Cancelled:
+			complain("its owner never cancelled it")
+		case status == taskstore.Failed && !mayFail(r, t):
+			complain("%s failed: %s", r.Job.Tool, t.Ending.Text)
+		}
+	}
+}
+
+// mayFail reports whether a fault excuses t's failure. No tool fails by itself.
+func mayFail(r *record, t *storedTask) bool {
+	crashed := func(times int) bool {
+		return slices.ContainsFunc(t.Revisions, func(rev revision) bool { return rev.Crashes >= times })
+	}
+	switch {
+	case r.Job.Tool.rerunnable():
+		return crashed(taskstore.MaxCrashes + 1)
+	case r.Job.Tool == toolLazy && r.acknowledged() != t:
+		return true // its promotion seemed to fail, and the call went on inline
+	}
+	return crashed(1) || strings.HasPrefix(t.Ending.Text, "The server shut down")
+}

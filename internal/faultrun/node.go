@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"net/http"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/auth"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcptasks/mcptasks/internal/dburl"
+	"github.com/mcptasks/mcptasks/internal/faultrun/fleet"
+	"github.com/mcptasks/mcptasks/taskserver"
+	"github.com/mcptasks/mcptasks/taskstore"
+	"github.com/mcptasks/mcptasks/taskstore/gormstore"
+)
+
+const (
+	service          = "faultrun"
+	settingsVariable = "FAULTRUN_NODE"
+	toolLogSuffix    = ".tools.jsonl"
+)
+
+type nodeSettings struct {
+	Postgres, Redis, Worker, Dir string
+	Lease                        time.Duration
+}
+
+// openStore connects under the process's name, which the audit trail records.
+func (s nodeSettings) openStore(process string, log *slog.Logger) (store *gormstore.Store, closeDB func() error, _ error) {
+	db, err := dburl.Open(s.Postgres + "&application_name=" + process)
+	if err != nil {
+		return nil, nil, err
+	}
+	pool, poolErr := db.DB()
+	bus, busErr := dburl.OpenBus(s.Redis, "", log)
+	if err := errors.Join(poolErr, busErr); err != nil {
+		return nil, nil, err
+	}
+	store, err = gormstore.New(db, &gormstore.Options{Bus: bus, Logger: log})
+	return store, pool.Close, err
+}
+
+// serveNode is a host like any other, on the store that wrap returns.
+func serveNode(wrap func(taskstore.TaskStore) taskstore.TaskStore) error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)).With("process", fleet.Name()))
+	var s nodeSettings
+	if err := json.Unmarshal([]byte(os.Getenv(settingsVariable)), &s); err != nil {
+		return err
+	}
+	log, err := os.OpenFile(filepath.Join(s.Dir, fleet.Name()+toolLogSuffix), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	store, _, err := s.openStore(fleet.Name(), slog.Default())
+	if err != nil {
+		return err
+	}
+
+	tasks := taskserver.New(service, wrap(store), &taskserver.Options{Lease: s.Lease})
+	server := mcp.NewServer(&mcp.Implementation{Name: service, Version: "0"}, nil)
+	(&toolbox{process: fleet.Name(), log: log, workerURL: s.Worker}).addTo(tasks, server)
+	if err := tasks.Start(ctx); err != nil {
+		return err
+	}
+	listener, err := fleet.Listen()
+	if err != nil {
+		return err
+	}
+	handler := tasks.Handler(func(*http.Request) *mcp.Server { return server }, nil)
+	web := &http.Server{Handler: auth.RequireBearerToken(tokenIsUser, nil)(handler)}
+	failed := make(chan error, 1)
+	go func() { failed <- web.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+
+	draining, cancel := context.WithTimeout(context.Background(), s.Lease/4) // too short for some tools
+	defer cancel()
+	err = tasks.Shutdown(draining)
+	closing, cancel := context.WithTimeout(context.Background(), s.Lease/4)
+	defer cancel()
+	return errors.Join(err, web.Shutdown(closing))
+}
+
+func tokenIsUser(_ context.Context, token string, _ *http.Request) (*auth.TokenInfo, error) {
+	return &auth.TokenInfo{UserID: token, Expiration: time.Now().Add(time.Hour)}, nil
+}

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+type faultKind string
+
+const (
+	kill              faultKind = "node killed"
+	freeze            faultKind = "node frozen past its lease"
+	terminate         faultKind = "node shut down"
+	stopRedis         faultKind = "Redis stopped"
+	crashPostgres     faultKind = "Postgres crashed"
+	loseCommitReplies faultKind = "commit replies lost"
+	loseClientReplies faultKind = "replies to clients lost"
+)
+
+var faultKinds = []faultKind{kill, freeze, terminate, stopRedis, crashPostgres, loseCommitReplies, loseClientReplies}
+
+func (k faultKind) hitsNode() bool { return k == kill || k == freeze || k == terminate }
+
+// A fault is planned first. Injecting it fills in the rest.
+type fault struct {
+	Kind    faultKind
+	Place   int           // of its node
+	Delay   time.Duration // from the start of its round
+	Outage  time.Duration // how long its victim stays away, past what the kind needs
+	Replies int           // how many to lose
+
+	Process    string // its node
+	Start, End time.Time
+}
+
+// A round is faults that may overlap, and the tasks that are started meanwhile.
+type round struct {
+	faults []fault
+	length time.Duration
+	tasks  int
+}
+
+// A death counts towards the recovery figures only with no other fault this near.
+// After an outage, nodes wait one lease and a renewal before they recover tasks.
+const (
+	calmBefore = 1.25
+	promise    = 1.5
+)
+
+func leases(n float64, lease time.Duration) time.Duration { return time.Duration(n * float64(lease)) }
+
+// plan deals the kinds like cards, so that a short run has each of them too.
+func plan(c config) []round {
+	r := rand.New(rand.NewPCG(c.seed, 0))
+	var faults []fault
+	for len(faults) < c.faults {
+		for _, i := range r.Perm(len(c.kinds)) {
+			faults = append(faults, fault{Kind: c.kinds[i], Delay: upTo(r, c.lease/2), Outage: upTo(r, c.lease/2), Replies: 1 + r.IntN(6)})
+		}
+	}
+	faults = faults[:c.faults]
+
+	var rounds []round
+	for kills := 0; len(faults) > 0; {
+		next, places := round{length: c.lease}, r.Perm(nodes)
+		for size := 1 + r.IntN(3); len(faults) > 0 && len(next.faults) < size; {
+			f := faults[0]
+			alone := f.Kind == kill && kills%2 == 0
+			if alone && len(next.faults) > 0 || slices.ContainsFunc(next.faults, func(g fault) bool { return g.Kind == f.Kind }) {
+				break
+			}
+			switch f.Place = places[len(next.faults)]; {
+			case alone:
+				f.Delay += leases(calmBefore, c.lease)
+				next.length, size = f.Delay+leases(promise+0.25, c.lease), 1
+			case f.Kind == freeze || f.Kind == crashPostgres:
+				next.length = 2 * c.lease
+			}
+			if f.Kind == kill {
+				kills++
+			}
+			next.faults, faults = append(next.faults, f), faults[1:]
+		}
+		rounds = append(rounds, next)
+	}
+	spread(c.tasks, c.rate, rounds)
+	return rounds
+}
+
+// spread shares the tasks among the rounds by their lengths, and lengthens those
+// that would start more than rate a second.
+func spread(tasks, rate int, rounds []round) {
+	var left time.Duration
+	for _, r := range rounds {
+		left += r.length
+	}
+	for i, r := range rounds {
+		rounds[i].tasks = int(float64(tasks) * (float64(r.length) / float64(left)))
+		tasks, left = tasks-rounds[i].tasks, left-r.length
+		rounds[i].length = max(r.length, time.Duration(rounds[i].tasks)*time.Second/time.Duration(rate))
+	}
+}
