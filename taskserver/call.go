@@ -1,6 +1,7 @@
 package taskserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"github.com/mcptasks/mcptasks/internal/runner"
 	"github.com/mcptasks/mcptasks/internal/sdkshim"
 	"github.com/mcptasks/mcptasks/internal/wire"
+	"github.com/mcptasks/mcptasks/taskstore"
 )
 
 // A call is one trip of a tools/call through the host's middleware to its handler
@@ -27,11 +29,12 @@ type call struct {
 
 	handedOff atomic.Bool
 
-	mu      sync.Mutex
-	session *mcp.ServerSession // the handler's, once it has one
-	latest  *visit
-	gaveUp  bool // the middleware has returned without waiting for latest
-	replay  any  // a returned[Out], for the next visit to give back
+	mu       sync.Mutex
+	session  *mcp.ServerSession // the handler's, once it has one
+	finished bool
+	latest   *visit
+	gaveUp   bool // the middleware has returned without waiting for latest
+	replay   any  // a returned[Out], for the next visit to give back
 }
 
 // A visit is one arrival at the handler. Middleware that retries makes several.
@@ -45,8 +48,9 @@ type visit struct {
 // that the handler calls. They differ so that a nested tool call is not mistaken
 // for this one.
 type (
-	callKey    struct{}
-	handlerKey struct{}
+	callKey      struct{}
+	handlerKey   struct{}
+	stepNamesKey struct{}
 )
 
 func callIn(ctx context.Context) *call {
@@ -57,17 +61,39 @@ func callIn(ctx context.Context) *call {
 	return c
 }
 
+// A reply is what a call comes to.
+type reply struct {
+	res mcp.Result
+	err error
+}
+
+var errExited = errors.New("runtime.Goexit")
+
+// guard gives finish what do comes to, even if the host's code in it panics or
+// ends the goroutine.
+func (c *call) guard(do func() (mcp.Result, error), finish func(reply)) {
+	r := reply{err: errExited}
+	defer func() {
+		if r.err == errExited { //nolint:errorlint // never wrapped
+			c.rt.opts.Logger.Error("mcptasks: a tool call ended its goroutine with runtime.Goexit", "tool", c.tool.Name)
+			r.err = errInternal
+		}
+		finish(r)
+	}()
+	defer c.rt.contain(c.tool.Name, &r.err)
+	r.res, r.err = do()
+}
+
 // through sends the request down chain, and returns the result that the host's
 // middleware lets out.
 //
 // A task is not subject to that middleware's deadline. If the middleware gave up
 // on the handler, the handler's result goes through it again once there is one.
-func (c *call) through(ctx context.Context, chain mcp.MethodHandler, req *mcp.CallToolRequest) (res mcp.Result, err error) {
-	defer c.rt.contain(c.tool.Name, &err)
+func (c *call) through(ctx context.Context, chain mcp.MethodHandler, req *mcp.CallToolRequest) (mcp.Result, error) {
 	ctx = context.WithValue(ctx, callKey{}, c)
 	again := *req
 	again.Params = new(*req.Params) // middleware may change the first in place
-	res, err = chain(ctx, wire.MethodCallTool, req)
+	res, err := chain(ctx, wire.MethodCallTool, req)
 
 	v := c.cutShort(res, err)
 	if v == nil {
@@ -142,7 +168,11 @@ func (c *call) admit(ctx context.Context, req *mcp.CallToolRequest) (bool, error
 			return false, err
 		}
 	}
-	return c.run.Context().Err() == nil, nil
+	runs := c.run.Begin()
+	if !runs && c.run.Task() == nil {
+		return false, cmp.Or(context.Cause(c.run.Context()), context.Canceled)
+	}
+	return runs, nil
 }
 
 // handlerContext has the values of ctx, and ends only with the run.
@@ -152,14 +182,17 @@ func (c *call) handlerContext(ctx context.Context) context.Context {
 
 type handlerContext struct {
 	context.Context
-	values context.Context
-	call   *call
+	values    context.Context
+	call      *call
+	stepNames sync.Map // used in this visit
 }
 
 func (h *handlerContext) Value(key any) any {
 	switch key.(type) {
 	case handlerKey:
 		return h.call
+	case stepNamesKey:
+		return &h.stepNames
 	case callKey, requestKey, connectionKey:
 		return nil
 	}
@@ -197,17 +230,19 @@ func (c *call) detachedSession(id string) *mcp.ServerSession {
 			}}
 		}
 		c.session = sdkshim.Detach(c.tool.on.server, id, wire.LegacyVersion, client)
-		c.rt.detached.Store(c.session, c)
+		if !c.finished { // middleware that gave up may have left the handler behind
+			c.rt.detached.Store(c.session, c)
+		}
 	}
 	return c.session
 }
 
 // finish stores the outcome, if the call has a task, and frees what it holds.
-func (c *call) finish(res mcp.Result, err error) {
-	c.run.Finish(c.outcome(res, err))
+func (c *call) finish(r reply) {
+	c.run.Finish(func(by taskstore.Lease) taskstore.Change { return c.outcome(by, r) })
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.session != nil {
+	if c.finished = true; c.session != nil {
 		c.rt.detached.Delete(c.session)
 	}
 }

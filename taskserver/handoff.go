@@ -116,7 +116,8 @@ func (o *OutsideTask) Elicit(ctx context.Context, params *mcp.ElicitParams) (*mc
 	if err := checkAskable(ctx, hold, params); err != nil {
 		return nil, err
 	}
-	stored, err := o.journal.Ask(ctx, hold, question)
+	// The space, which JSON ignores, keeps this from matching a question of the handler's.
+	stored, err := o.journal.Ask(ctx, hold, append(question, ' '))
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}

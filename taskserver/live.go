@@ -2,6 +2,7 @@ package taskserver
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"strings"
 	"sync"
@@ -43,13 +44,7 @@ type liveCall struct {
 	admitting sync.Once
 	refusal   error
 	mode      atomic.Int32
-	timer     atomic.Pointer[time.Timer]
 	inline    chan reply
-}
-
-type reply struct {
-	res mcp.Result
-	err error
 }
 
 func (l *liveCall) is(m mode) bool { return mode(l.mode.Load()) == m }
@@ -80,16 +75,12 @@ func (q *request) callTool(ctx context.Context, t *tool, req *mcp.CallToolReques
 	token := req.Params.GetProgressToken()
 	go l.execute(c, sent)
 
-	hungUp := q.gone.Done()
-	if q.conn.resumable {
-		hungUp = nil
-	}
 	select {
 	case r := <-l.inline:
 		return r.res, r.err
 	case <-c.run.Stored():
 	case <-ctx.Done():
-	case <-hungUp:
+	case <-q.gone.Done():
 	}
 	if !c.run.Abandon(context.Canceled) {
 		return nil, context.Canceled
@@ -187,7 +178,7 @@ func (l *liveCall) begin(ctx context.Context, c *call, req *mcp.CallToolRequest)
 	case !l.hasTasks && !opts.Required:
 		after = c.rt.opts.FallbackAfter
 	}
-	if chosen == lazy && (after == 0 || !c.run.TakeSlot()) {
+	if chosen == lazy && (after == 0 || !c.run.Reserve()) {
 		chosen = eager
 	}
 	l.mode.Store(int32(chosen))
@@ -198,16 +189,28 @@ func (l *liveCall) begin(ctx context.Context, c *call, req *mcp.CallToolRequest)
 	case inline:
 		return c.run.AwaitSlot(ctx)
 	}
+	if err := l.checkMayHaveTask(ctx); err != nil {
+		return err
+	}
+	// A shutdown cuts the wait short, so that the client has a handle to take elsewhere.
+	wait, stop := context.WithTimeout(c.rt.runner.Accepting(), after)
+	unhook := context.AfterFunc(wait, func() { l.promoteIfLazy(c) })
+	context.AfterFunc(c.run.Context(), func() { unhook(); stop() })
+	return nil
+}
+
+// checkMayHaveTask refuses a lazy call whose task would be refused. If the store
+// cannot say within a second, the call runs: it may well finish without it.
+func (l *liveCall) checkMayHaveTask(ctx context.Context) error {
 	if err := l.checkOwner(); err != nil {
 		return err
 	}
-	// If the store cannot say, the call runs: it may well finish without it.
-	if unfinished, err := c.rt.store.Unfinished(ctx, c.rt.service, l.q.owner); err == nil {
-		if err := taskstore.CheckQuota(unfinished, c.rt.opts.MaxUnfinished); err != nil {
-			return err
-		}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	rt := l.q.rt
+	if unfinished, err := rt.store.Unfinished(ctx, rt.service, l.q.owner); err == nil {
+		return taskstore.CheckQuota(unfinished, rt.opts.MaxUnfinished)
 	}
-	l.timer.Store(time.AfterFunc(after, func() { l.promoteIfLazy(c) }))
 	return nil
 }
 
@@ -216,23 +219,18 @@ func (l *liveCall) promoteIfLazy(c *call) {
 	if !l.is(lazy) {
 		return
 	}
-	if err := c.run.Promote(); err != nil && !c.run.Sealed() {
+	if err := c.run.Promote(); err != nil && !errors.Is(err, context.Canceled) {
 		c.rt.opts.Logger.Warn("mcptasks: a call could not become a task, and goes on inline", "tool", c.tool.Name, "error", err)
 	}
 }
 
 func (l *liveCall) execute(c *call, req *mcp.CallToolRequest) {
-	r := reply{err: errInternal} // if the goroutine is made to exit
-	defer func() {
-		if timer := l.timer.Load(); timer != nil {
-			timer.Stop()
-		}
+	c.guard(func() (mcp.Result, error) { return c.through(c.run.Context(), l.q.next, req) }, func(r reply) {
 		if r = l.promoteForResult(c, r); !c.run.Seal() {
 			l.inline <- r
 		}
-		c.finish(r.res, r.err)
-	}()
-	r.res, r.err = c.through(c.run.Context(), l.q.next, req)
+		c.finish(r)
+	})
 }
 
 // promoteForResult makes a task for a result that cannot go to the client as it

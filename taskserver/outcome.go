@@ -30,21 +30,24 @@ func errorText(res *mcp.CallToolResult) string {
 }
 
 // outcome turns what came out of the host's middleware into the run's last change.
-func (c *call) outcome(res mcp.Result, err error) func(taskstore.Lease) taskstore.Change {
-	return func(by taskstore.Lease) taskstore.Change {
-		var change taskstore.Change
-		if err == nil {
-			change, err = c.changeFor(by, res)
+func (c *call) outcome(by taskstore.Lease, r reply) (change taskstore.Change) {
+	var panicked error
+	defer func() {
+		if panicked != nil {
+			change = failWith(by, panicked, c.rt.opts.MaxResultBytes)
 		}
-		if err != nil {
-			return failWith(by, err, c.rt.opts.MaxResultBytes)
-		}
-		return change
+	}()
+	defer c.rt.contain(c.tool.Name, &panicked) // encoding runs the host's MarshalJSON and Error methods
+	if r.err == nil {
+		change, r.err = c.changeFor(by, r.res)
 	}
+	if r.err != nil {
+		return failWith(by, r.err, c.rt.opts.MaxResultBytes)
+	}
+	return change
 }
 
-func (c *call) changeFor(by taskstore.Lease, res mcp.Result) (_ taskstore.Change, err error) {
-	defer c.rt.contain(c.tool.Name, &err) // encoding runs the host's MarshalJSON methods
+func (c *call) changeFor(by taskstore.Lease, res mcp.Result) (taskstore.Change, error) {
 	result, _ := res.(*mcp.CallToolResult)
 	switch {
 	case result == nil:

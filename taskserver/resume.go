@@ -18,21 +18,17 @@ import (
 // resume runs a task from the store, through all of the host's middleware.
 func (a *attachment) resume(run *runner.Run, t *tool, saved *savedCall) {
 	c := &call{rt: a.rt, tool: t, run: run, caller: saved.caller(run.Task()), mute: saved.Mute}
-	var res mcp.Result
-	var err error = errInternal // if the goroutine is made to exit
-	defer func() { c.finish(res, err) }()
-	res, err = c.fromStore(saved)
+	c.guard(func() (mcp.Result, error) { return c.fromStore(saved) }, c.finish)
 }
 
-func (c *call) fromStore(saved *savedCall) (_ mcp.Result, err error) {
-	defer c.rt.contain(c.tool.Name, &err)
+func (c *call) fromStore(saved *savedCall) (mcp.Result, error) {
 	req := &mcp.CallToolRequest{Params: &mcp.CallToolParamsRaw{
 		Meta: saved.Meta, Name: c.tool.Name, Arguments: saved.arguments,
 		InputResponses: saved.InputResponses, RequestState: saved.RequestState,
 	}}
 	if c.run.Task().Rounds > 0 {
 		if err := c.loadRound(req.Params); err != nil {
-			return nil, c.rt.public(err)
+			return nil, c.rt.forHandler(c.run.Context(), err)
 		}
 	}
 	c.client = saved.describeClient(req)

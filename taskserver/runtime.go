@@ -63,11 +63,13 @@ func (rt *Runtime) Start(ctx context.Context) error {
 
 // Shutdown stops this node without losing work.
 //
-// At once it ends open listens and blocked tasks/result requests, and hands over
-// re-runnable tools that are only waiting for an answer. Calls that still arrive
-// are stored for another node. Running tools may finish until ctx ends; then their
-// contexts end, re-runnable ones are handed over, and the rest fail with the
-// reason. That takes at most five seconds more.
+// At once it ends open listens and blocked tasks/result requests, hands over
+// re-runnable tools that are only waiting for an answer, and makes tasks of calls
+// that are waiting out [ToolOptions.After]. Calls that still arrive are stored for
+// another node. Running tasks may finish until ctx ends; then their contexts end,
+// re-runnable ones are handed over, and the rest fail with the reason. That takes
+// at most five seconds more. A tool may wait days for an answer, so give ctx a
+// deadline. Plain calls are left to the host's own server to drain.
 //
 // It returns an error only if the store could not be written. Other nodes then
 // recover the tasks as after a crash.

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"sync"
 
 	"github.com/mcptasks/mcptasks/taskstore"
 )
@@ -43,8 +44,10 @@ func Step[T any](ctx context.Context, name string, fn func(ctx context.Context, 
 	if err := taskstore.ValidateNames(name); err != nil {
 		return zero, fmt.Errorf("taskserver: step: %w", err)
 	}
-	if err := c.run.UseStepName(name); err != nil {
-		return zero, err
+	// Two steps of one name could not tell their stored results apart.
+	names := ctx.Value(stepNamesKey{}).(*sync.Map)
+	if _, used := names.LoadOrStore(name, true); used {
+		return zero, fmt.Errorf("step %q has already run in this call: give each step its own name", name)
 	}
 	var failure error // fn's own, or about its result
 	stored, err := c.run.Step(ctx, name, func(ctx context.Context, key string) (encoded []byte, _ error) {
@@ -53,11 +56,11 @@ func Step[T any](ctx context.Context, name string, fn func(ctx context.Context, 
 		}
 		return encoded, failure
 	})
-	switch {
-	case failure != nil:
-		c.run.FreeStepName(name) // so that the handler may try it again
-		return result, failure
-	case err != nil:
+	if err != nil {
+		names.Delete(name) // so that the handler may try it again
+		if failure != nil {
+			return result, failure
+		}
 		return zero, c.rt.forHandler(ctx, err)
 	}
 	// Decoded in the first run too, so that what JSON loses is missed at once and

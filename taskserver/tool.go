@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -59,6 +60,9 @@ func (rt *Runtime) newTool(server *mcp.Server, t *mcp.Tool, opts *ToolOptions) (
 		panic(fmt.Sprintf("taskserver: tool %q: no value in ToolOptions may be negative", t.Name))
 	}
 	o.Retention, o.MaxAge = cmp.Or(o.Retention, rt.opts.Retention), cmp.Or(o.MaxAge, rt.opts.MaxAge)
+	if min(o.Retention, o.MaxAge) < time.Millisecond && rt.invalid == nil { // a number without its unit
+		panic(fmt.Sprintf("taskserver: tool %q: ToolOptions.Retention and MaxAge must be at least 1 ms", t.Name))
+	}
 
 	listed = new(*t)
 	if o.When == nil && o.After == 0 {
@@ -74,8 +78,8 @@ func (rt *Runtime) newTool(server *mcp.Server, t *mcp.Tool, opts *ToolOptions) (
 
 // publish comes after the SDK has the tool, so that no task is claimed before then.
 func (t *tool) publish() {
-	t.on.rt.catalog.add(t.on, t.Name)
 	t.on.tools.Store(t.Name, t)
+	t.on.rt.catalog.add(t.on, t.Name)
 	t.on.addFallbackTools()
 }
 

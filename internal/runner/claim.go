@@ -14,20 +14,23 @@ import (
 // gets before the next is served.
 const claimPage = 64
 
-var errDeclined = errors.New("this node cannot run the task")
+var (
+	errDeclined = errors.New("this node cannot run the task")
+	errNoSlot   = errors.New("a call has taken the slot")
+)
 
 // A claimer starts queued tasks. Turns go round the tools and, within a tool,
 // round the owners.
 type claimer struct {
 	*Runner
 	lastTool  string
-	lastOwner map[string]taskstore.Owner // by tool
-	met       map[string]bool            // tools whose concurrency the slots know
-	declined  map[string]time.Time       // when each task may be offered again
+	lastOwner map[string]taskstore.Owner      // by tool
+	met       map[string]bool                 // tools whose concurrency the slots know
+	declined  map[string]map[string]time.Time // by tool: when each task may be offered again
 }
 
 func newClaimer(r *Runner) *claimer {
-	return &claimer{Runner: r, lastOwner: map[string]taskstore.Owner{}, met: map[string]bool{}, declined: map[string]time.Time{}}
+	return &claimer{Runner: r, lastOwner: map[string]taskstore.Owner{}, met: map[string]bool{}, declined: map[string]map[string]time.Time{}}
 }
 
 func (c *claimer) keepClaiming(ctx context.Context) {
@@ -41,7 +44,11 @@ func (c *claimer) keepClaiming(ctx context.Context) {
 func (c *claimer) round(ctx context.Context) error {
 	nodeBacklog, toolBacklog := false, map[string]bool{}
 	defer func() { c.slots.setBacklog(nodeBacklog, toolBacklog) }()
-	maps.DeleteFunc(c.declined, func(_ string, until time.Time) bool { return time.Now().After(until) })
+	now := time.Now()
+	maps.DeleteFunc(c.declined, func(_ string, tasks map[string]time.Time) bool {
+		maps.DeleteFunc(tasks, func(_ string, until time.Time) bool { return now.After(until) })
+		return len(tasks) == 0
+	})
 
 	tools, err := c.queuedTools(ctx)
 	if err != nil {
@@ -71,7 +78,7 @@ func (c *claimer) round(ctx context.Context) error {
 // queuedTools lists, in order, the tools that have tasks for this node to claim.
 func (c *claimer) queuedTools(ctx context.Context) (tools []string, _ error) {
 	for after := ""; ; {
-		next, err := c.Store.List(ctx, c.scope, taskstore.Queued{AfterTool: after}, 1)
+		next, err := c.list(ctx, taskstore.Queued{AfterTool: after}, 1)
 		if err != nil || len(next) == 0 {
 			return tools, err
 		}
@@ -84,44 +91,59 @@ func (c *claimer) queuedTools(ctx context.Context) (tools []string, _ error) {
 // turn claims up to want of a tool's tasks, and reports whether more may wait.
 func (c *claimer) turn(ctx context.Context, tool string, want int) (more bool, _ error) {
 	// From the owner after the last one served, and then once from the start.
-	for wrapped := c.lastOwner[tool] == (taskstore.Owner{}); want > 0; {
-		page, err := c.Store.List(ctx, c.scope, taskstore.Queued{Tool: tool, AfterOwner: c.lastOwner[tool]}, want)
+	for after := c.lastOwner[tool]; ; {
+		limit := want + len(c.declined[tool]) // reaches past those, however many
+		page, err := c.list(ctx, taskstore.Queued{Tool: tool, AfterOwner: after}, limit)
 		if err != nil {
 			return false, err
 		}
-		exhausted := len(page) < want
-		if len(page) > 0 {
-			c.lastOwner[tool] = page[len(page)-1].Owner
-		}
-		page = slices.DeleteFunc(page, func(t *taskstore.Task) bool { return !c.declined[t.ID].IsZero() })
-		for i, err := range each(page, func(t *taskstore.Task) error { return c.claim(ctx, t) }) {
-			switch {
-			case errors.Is(err, errDeclined):
-				c.declined[page[i].ID] = time.Now().Add(c.Lease)
-			case err == nil || taskstore.Refused(err): // dealt with, here or elsewhere
-				want, c.lastTool, c.met[tool] = want-1, tool, true
-			default:
-				return false, err
-			}
+		exhausted := len(page) < limit
+		if want, err = c.claimFrom(ctx, tool, page, want); want == 0 || err != nil {
+			return err == nil, err
 		}
 		if exhausted {
-			if wrapped {
+			if after == (taskstore.Owner{}) {
 				return false, nil
 			}
-			wrapped, c.lastOwner[tool] = true, taskstore.Owner{}
+			after = taskstore.Owner{}
 		}
 	}
-	return true, nil
+}
+
+// claimFrom claims up to want of the tasks, and says how many more are wanted.
+func (c *claimer) claimFrom(ctx context.Context, tool string, page []*taskstore.Task, want int) (int, error) {
+	page = slices.DeleteFunc(page, func(t *taskstore.Task) bool { return !c.declined[tool][t.ID].IsZero() })
+	for want > 0 && len(page) > 0 {
+		batch := page[:min(want, len(page))]
+		page = page[len(batch):]
+		for i, err := range each(batch, func(t *taskstore.Task) error { return c.claim(ctx, t) }) {
+			switch {
+			case errors.Is(err, errDeclined):
+				if c.declined[tool] == nil {
+					c.declined[tool] = map[string]time.Time{}
+				}
+				c.declined[tool][batch[i].ID] = time.Now().Add(c.Lease)
+			case errors.Is(err, errNoSlot):
+				want, c.met[tool] = 0, true
+			case err == nil || taskstore.Refused(err): // dealt with, here or elsewhere
+				want, c.met[tool] = max(want-1, 0), true
+				c.lastTool, c.lastOwner[tool] = tool, batch[i].Owner
+			default:
+				return want, err
+			}
+		}
+	}
+	return want, nil
 }
 
 func (c *claimer) claim(ctx context.Context, t *taskstore.Task) error {
+	ctx, cancel := context.WithTimeout(ctx, max(c.Lease, minQueryTimeout))
+	defer cancel()
 	parts, err := c.Store.Parts(ctx, t, taskstore.CallPart)
 	if err != nil {
 		return err
 	}
-	preparing, cancel := context.WithTimeout(ctx, c.Lease)
-	work := c.Tools.Prepare(preparing, t, parts[taskstore.CallPart])
-	cancel()
+	work := c.Tools.Prepare(ctx, t, parts[taskstore.CallPart])
 	if work == nil {
 		return errDeclined
 	}

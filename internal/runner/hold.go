@@ -45,18 +45,21 @@ func (h *Hold) Task() *taskstore.Task {
 }
 
 func (h *Hold) observe(t *taskstore.Task) {
-	switch {
-	case t == nil:
+	if t == nil {
 		h.stop(fmt.Errorf("%w: it was deleted", ErrStopped))
 		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch {
+	case t.Revision < h.task.Revision:
+		return // late news, perhaps from before the lease began
 	case h.lease.Holds(t):
 	case t.Finished():
 		h.stop(stoppedAs(t.Status))
 	default:
 		h.stop(errLetGo)
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
 	if t.Revision > h.task.Revision {
 		h.task = t
 		if h.changed != nil {

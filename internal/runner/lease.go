@@ -70,7 +70,7 @@ func (h *heartbeat) renew(ctx context.Context) error {
 	r.peerTools = tools
 	r.mu.Unlock()
 	if h.last.IsZero() {
-		return errors.New("the lease ran out as it was being renewed")
+		return nil // it has run out already, so this node has been away
 	}
 
 	if h.last.Sub(previous) > r.Lease*6/10 {
@@ -102,7 +102,7 @@ const rescuePage = 512
 // rescue takes their tasks from the nodes that were dead at the given time.
 func (r *Runner) rescue(ctx context.Context, asOf time.Time) {
 	for {
-		page, err := r.Store.List(ctx, r.scope, taskstore.Abandoned{AsOf: asOf}, rescuePage)
+		page, err := r.list(ctx, taskstore.Abandoned{AsOf: asOf}, rescuePage)
 		if err != nil {
 			return // the next beat tries again
 		}
@@ -125,7 +125,7 @@ func (r *Runner) rescue(ctx context.Context, asOf time.Time) {
 // or claim was committed, but its reply was lost. The opposite, a run that has
 // lost its lease, is seen by the run's own watch.
 func (r *Runner) reconcile(ctx context.Context) {
-	leased, err := r.Store.List(ctx, r.scope, taskstore.Leased{Node: r.id}, math.MaxInt32)
+	leased, err := r.list(ctx, taskstore.Leased{Node: r.id}, math.MaxInt32)
 	if err != nil {
 		return
 	}

@@ -30,7 +30,7 @@ func (run *Run) Progress(message string, done, total float64) {
 
 func (run *Run) scheduleProgressLocked() {
 	p := &run.progress
-	if p.unwritten == nil || p.scheduled || run.hold == nil || run.settled {
+	if p.unwritten == nil || p.scheduled || run.hold == nil || run.ended {
 		return
 	}
 	p.scheduled = true

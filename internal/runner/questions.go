@@ -182,7 +182,7 @@ func (run *Run) Ask(ctx context.Context, question []byte) (answer []byte, _ erro
 
 func (run *Run) handOverIfSafe() {
 	if run.Hold().Task().Rerunnable {
-		_ = run.interrupt(run.r.alive) // failing that, the lease runs out
+		_ = run.interrupt() // failing that, the lease runs out
 	}
 }
 

@@ -171,7 +171,7 @@ func (r *Runner) Shutdown(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverTimeout)
 	defer cancel()
 	context.AfterFunc(ctx, r.stopAll)
-	err := errors.Join(each(r.currentRuns(), func(run *Run) error { return run.interrupt(ctx) })...)
+	err := errors.Join(each(r.currentRuns(), (*Run).interrupt)...)
 	unwinding, cancel := context.WithTimeout(ctx, unwindTimeout)
 	defer cancel()
 	r.awaitRuns(unwinding)
@@ -242,12 +242,26 @@ func (r *Runner) dismiss(run *Run) {
 	}
 }
 
-// spoil keeps reconcile away from a run that began and whose last write may never
-// be made. This happens only in a shutdown; its task is recovered as after a crash.
+// spoil keeps reconcile away from a run whose last write was given up, in a
+// shutdown. Its tool may have run, so its task is recovered as after a crash.
 func (r *Runner) spoil(run *Run) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.settling[run.attempt] = true
+}
+
+const minQueryTimeout = 2 * time.Second
+
+// bounded is for a query in one of the node's loops, which one dead connection
+// would otherwise stop for good.
+func (r *Runner) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, max(r.Lease/2, minQueryTimeout))
+}
+
+func (r *Runner) list(ctx context.Context, q taskstore.Query, limit int) ([]*taskstore.Task, error) {
+	ctx, cancel := r.bounded(ctx)
+	defer cancel()
+	return r.Store.List(ctx, r.scope, q, limit)
 }
 
 func (r *Runner) wakeClaimer() { nudge(r.queue) }

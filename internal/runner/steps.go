@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -23,9 +24,11 @@ type stepRecord struct {
 type steps struct {
 	turn     turnstile
 	seen     int                    // steps up to this number have been read or written
-	finished map[string]*stepRecord // earlier runs' steps, until this run reaches them
+	numbers  map[string]int         // of the finished steps, by name
+	prefetch map[string]*stepRecord // earlier runs' steps, until this run reaches them
 
-	names sync.Map // those that this run has used
+	// A run that skips a step skips the tries that failed before it too.
+	failed sync.Map // name to the numbers of the questions in those tries
 }
 
 // An openStep is a step whose function is running.
@@ -57,18 +60,6 @@ func Key(taskID, name string) string {
 	sum := sha256.Sum256([]byte(taskID + "\x00" + name))
 	return hex.EncodeToString(sum[:16])
 }
-
-// UseStepName refuses a name that the run has used before, for which it could not
-// tell one stored result from the other.
-func (run *Run) UseStepName(name string) error {
-	if _, used := run.stepLog().names.LoadOrStore(name, true); used {
-		return fmt.Errorf("step %q has already run in this call: give each step its own name", name)
-	}
-	return nil
-}
-
-// FreeStepName undoes UseStepName, for a step that failed.
-func (run *Run) FreeStepName(name string) { run.stepLog().names.Delete(name) }
 
 // SkipRecording notes that a step is running with no task to record it in. If the
 // run gets one later, it is no longer safe to run again.
@@ -102,18 +93,21 @@ func (run *Run) Step(ctx context.Context, name string, do func(ctx context.Conte
 	}
 
 	step := &openStep{outer: stepIn(ctx)}
-	result, err := do(context.WithValue(ctx, stepKey{}, step), Key(h.id, "step "+name))
-	if err != nil {
-		return nil, err
+	if earlier, tried := log.failed.LoadAndDelete(name); tried {
+		step.questions = earlier.([]int)
 	}
+	result, err := do(context.WithValue(ctx, stepKey{}, step), Key(h.id, "step "+name))
 	step.mu.Lock()
-	record, err := json.Marshal(stepRecord{Name: name, Result: result, Questions: step.questions})
+	questions := slices.Clone(step.questions)
 	step.mu.Unlock()
 	if err != nil {
+		if len(questions) > 0 {
+			log.failed.Store(name, questions)
+		}
 		return nil, err
 	}
 	// The run's context: the step has happened, whatever deadline it had.
-	return result, log.record(run.ctx, h, record)
+	return result, log.record(run.ctx, h, stepRecord{Name: name, Result: result, Questions: questions})
 }
 
 func (run *Run) skipQuestions(ctx context.Context, h *Hold, numbers []int) error {
@@ -133,7 +127,7 @@ func (run *Run) stepLog() *steps {
 	run.mu.Lock()
 	defer run.mu.Unlock()
 	if run.steps == nil {
-		run.steps = &steps{turn: newTurnstile(), finished: map[string]*stepRecord{}}
+		run.steps = &steps{turn: newTurnstile(), numbers: map[string]int{}, prefetch: map[string]*stepRecord{}}
 	}
 	return run.steps
 }
@@ -143,27 +137,35 @@ func (s *steps) find(ctx context.Context, h *Hold, name string) (*stepRecord, er
 		return nil, err
 	}
 	defer s.turn.leave()
-	err := h.eachPart(ctx, taskstore.StepPart, s.seen+1, h.Task().Steps, func(n int, data []byte) error {
+	load := func(n int, data []byte) error {
 		record := new(stepRecord)
 		if err := json.Unmarshal(data, record); err != nil {
 			return fmt.Errorf("reading step %d: %w", n, err)
 		}
-		s.finished[record.Name], s.seen = record, n
+		s.numbers[record.Name], s.prefetch[record.Name], s.seen = n, record, max(s.seen, n)
 		return nil
-	})
-	record := s.finished[name]
-	delete(s.finished, name)
-	return record, err
+	}
+	err := h.eachPart(ctx, taskstore.StepPart, s.seen+1, h.Task().Steps, load)
+	if n := s.numbers[name]; err == nil && n > 0 && s.prefetch[name] == nil {
+		err = h.eachPart(ctx, taskstore.StepPart, n, n, load) // this run has been here before
+	}
+	defer delete(s.prefetch, name)
+	return s.prefetch[name], err
 }
 
-func (s *steps) record(ctx context.Context, h *Hold, record []byte) error {
+func (s *steps) record(ctx context.Context, h *Hold, record stepRecord) error {
+	encoded, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
 	if err := s.turn.enter(ctx); err != nil {
 		return err
 	}
 	defer s.turn.leave()
-	err := h.write(ctx, taskstore.Step{By: h.lease, Number: s.seen + 1, Record: record})
-	if err == nil {
-		s.seen++
+	if err := h.write(ctx, taskstore.Step{By: h.lease, Number: s.seen + 1, Record: encoded}); err != nil {
+		return err
 	}
-	return err
+	s.seen++
+	s.numbers[record.Name] = s.seen
+	return nil
 }

@@ -27,7 +27,7 @@ func (r *Runner) keepSweeping(ctx context.Context) {
 
 // sweep deals with one page. What fails is met again by the next sweep.
 func (r *Runner) sweep(ctx context.Context) (more bool) {
-	page, err := r.Store.List(ctx, r.scope, taskstore.Expired{}, sweepPage)
+	page, err := r.list(ctx, taskstore.Expired{}, sweepPage)
 	if err != nil {
 		return false
 	}
@@ -44,6 +44,8 @@ func (r *Runner) sweep(ctx context.Context) (more bool) {
 		_, err := r.Store.Update(ctx, r.scope, t.ID, taskstore.Expire{})
 		return err
 	})
+	ctx, cancel := r.bounded(ctx)
+	defer cancel()
 	_, err = r.Store.Delete(ctx, r.scope, finished...)
 	return err == nil && len(page) == sweepPage
 }

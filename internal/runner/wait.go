@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -53,12 +54,17 @@ func each[T, R any](items []T, do func(T) R) []R {
 	return results
 }
 
+// A permanent error is one that trying again would not change.
+type permanent struct{ error }
+
+func (p permanent) Unwrap() error { return p.error }
+
 // Persist repeats a store call until the store decides or ctx ends: an outage is
 // waited out.
 func Persist[T any](ctx context.Context, try func() (T, error)) (T, error) {
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		result, err := try()
-		if err == nil || taskstore.Refused(err) || !await(ctx, time.After(pause/2+rand.N(pause/2))) {
+		if _, final := errors.AsType[permanent](err); err == nil || final || taskstore.Refused(err) || !await(ctx, time.After(pause/2+rand.N(pause/2))) {
 			return result, err
 		}
 	}

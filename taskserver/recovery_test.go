@@ -1,0 +1,256 @@
+package taskserver_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcptasks/mcptasks/taskserver"
+	"github.com/mcptasks/mcptasks/taskstore"
+	"github.com/mcptasks/mcptasks/taskstore/memstore"
+)
+
+// doomedHost is a node on store that dies, as far as others can tell, at die.
+func doomedHost(t *testing.T, store taskstore.TaskStore) (*host, *tappedStore) {
+	tap := tapStore(store)
+	return newHost(t, tap, briefLease), tap
+}
+
+// die cuts the node off. Its writes are dropped once the test ends, so that its
+// Shutdown need not wait for them.
+func (s *tappedStore) die(t *testing.T) {
+	s.unplug()
+	t.Cleanup(func() {
+		s.inject(func(context.Context, string, func() error) error { return taskstore.ErrLeaseLost })
+	})
+}
+
+func TestDeadNodesTasks(t *testing.T) {
+	t.Parallel()
+	store, before, after := memstore.New(), newGatedTool(), newGatedTool()
+	close(after.proceed)
+	addTools := func(h *host, f toolFunc) *host {
+		readOnly := &mcp.Tool{Name: "read", InputSchema: object{"type": "object"}, Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true}}
+		taskserver.AddRawTool(h.tasks, h.server, readOnly, mcp.ToolHandler(f), nil)
+		return h.tool("unsafe", nil, f).tool("safe", safeToRerun, f).tool("single", &taskserver.ToolOptions{Concurrency: 1}, f).serve(nil)
+	}
+	first, tap := doomedHost(t, store)
+	alice := addTools(first, before.run).as("alice")
+	unsafe, safe, read := alice.Start(t, "unsafe", nil), alice.Start(t, "safe", nil), alice.Start(t, "read", nil)
+	alice.Start(t, "single", nil)
+	neverStarted := alice.Start(t, "single", nil)
+	for range 4 {
+		receive(t, before.started)
+	}
+	tap.die(t)
+
+	alice = addTools(newHost(t, store, briefLease), after.run).as("alice")
+	wantFailure(t, alice, unsafe, "may have run in part")
+	for _, id := range []string{safe, read, neverStarted} {
+		wantText(t, alice, id, "done")
+	}
+	if runs := after.runs.Load(); runs != 3 {
+		t.Errorf("the second node made %d runs, want 3", runs)
+	}
+	for range 4 {
+		if cause := receive(t, before.stopped); !errors.Is(cause, taskserver.ErrStopped) {
+			t.Errorf("the cut-off run was stopped by %v", cause)
+		}
+	}
+}
+
+func TestToolThatKeepsKillingItsNodeFails(t *testing.T) {
+	t.Parallel()
+	store, tool := memstore.New(), newGatedTool()
+	id := queueTask(t, store, "alice", "work", "")
+	for range taskstore.MaxCrashes + 1 {
+		h, tap := doomedHost(t, store)
+		h.tool("work", safeToRerun, tool.run).serve(nil)
+		receive(t, tool.started)
+		tap.die(t)
+	}
+	wantFailure(t, newHost(t, store, briefLease).tool("work", safeToRerun, tool.run).serve(nil).as("alice"), id, "stopped 4 times")
+}
+
+func TestTaskThatCompletesUnderARescuerStaysCompleted(t *testing.T) {
+	t.Parallel()
+	store, tool := memstore.New(), newGatedTool()
+	first, tap := doomedHost(t, store)
+	id := first.tool("work", nil, tool.run).serve(nil).as("alice").Start(t, "work", nil)
+	tap.injectAlways("Renew", loseRequest)
+	rescuer, about, write, refused := tapStore(store), make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	rescuer.injectOnce("Recover", func(_ context.Context, do func() error) error {
+		close(about)
+		<-write
+		err := do()
+		refused <- err
+		return err
+	})
+	newHost(t, rescuer, briefLease).serve(nil)
+	receive(t, about)
+	tool.finishesOnce(t, first.as("alice"), id)
+	close(write)
+	if err := receive(t, refused); !errors.Is(err, taskstore.ErrFinished) {
+		t.Errorf("the rescue gave %v", err)
+	}
+	wantText(t, first.as("alice"), id, "done")
+}
+
+// A slowClockStore is a store as a node sees it whose own clock is ten minutes fast.
+type slowClockStore struct{ taskstore.TaskStore }
+
+const clockSkew = 10 * time.Minute
+
+func (s slowClockStore) Nodes(ctx context.Context, scope taskstore.Scope) ([]taskstore.Node, error) {
+	nodes, err := s.TaskStore.Nodes(ctx, scope)
+	for i, n := range nodes {
+		nodes[i].RenewedAt, nodes[i].ExpiresAt = n.RenewedAt.Add(-clockSkew), n.ExpiresAt.Add(-clockSkew)
+	}
+	return nodes, err
+}
+
+func (s slowClockStore) List(ctx context.Context, scope taskstore.Scope, q taskstore.Query, limit int) ([]*taskstore.Task, error) {
+	if abandoned, ok := q.(taskstore.Abandoned); ok {
+		q = taskstore.Abandoned{AsOf: abandoned.AsOf.Add(clockSkew)}
+	}
+	tasks, err := s.TaskStore.List(ctx, scope, q, limit)
+	for i, task := range tasks {
+		tasks[i] = new(*task)
+		tasks[i].ExpiresAt, tasks[i].ReadAt = task.ExpiresAt.Add(-clockSkew), task.ReadAt.Add(-clockSkew)
+	}
+	return tasks, err
+}
+
+func TestNodeWithAFastClockTakesNothing(t *testing.T) {
+	t.Parallel()
+	tool := newGatedTool()
+	h := newHost(t, nil, taskserver.Options{MaxAge: clockSkew / 2}).tool("work", safeToRerun, tool.run).serve(nil)
+	id := h.as("alice").Start(t, "work", nil)
+	fast := tapStore(slowClockStore{h.store})
+	newHost(t, fast, briefLease).tool("work", safeToRerun, tool.run).serve(nil)
+	fast.awaitMore(t, "Abandoned", 2)
+	fast.awaitMore(t, "Expired", 2)
+	tool.finishesOnce(t, h.as("alice"), id)
+}
+
+func TestHealthyToolOutlastsLeasesAFailedRenewalAndAnOutage(t *testing.T) {
+	t.Parallel()
+	store, tool := memstore.New(), newGatedTool()
+	opts := taskserver.Options{Lease: 1500 * time.Millisecond}
+	worker, watcher := tapStore(store), tapStore(store)
+	h := newHost(t, worker, opts).tool("work", nil, tool.run).serve(nil)
+	id := h.as("alice").Start(t, "work", nil)
+	newHost(t, watcher, opts).serve(nil)
+	worker.injectOnce("Renew", loseRequest)
+	watcher.awaitMore(t, "Abandoned", 2)
+
+	worker.unplug()
+	watcher.unplug()
+	spinUntil(t, "the leases to run out", func() bool {
+		live, err := store.Nodes(t.Context(), taskstore.Everything())
+		return err == nil && len(live) == 0
+	})
+	watcher.inject(nil)
+	watcher.awaitMore(t, "Leased", 1) // it is back first, and has looked round
+	worker.inject(nil)
+	watcher.awaitMore(t, "Abandoned", 1)
+	tool.finishesOnce(t, h.as("alice"), id)
+}
+
+func TestEveryWriteOfARunSurvivesALostRequestOrReply(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]func(context.Context, func() error) error{"request": loseRequest, "reply": loseReply} {
+		for _, call := range []string{"Progress", "Step", "Ask", "Park", "Claim", "Parts", "Complete"} {
+			t.Run(call+" "+name, func(t *testing.T) {
+				t.Parallel()
+				store := memstore.New()
+				tap := tapStore(store)
+				tap.injectOnce(call, fault)
+				var runs, steps atomic.Int32
+				newHost(t, tap, briefLease).tool("work", nil, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+					runs.Add(1)
+					_ = req.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{Progress: 1})
+					if _, err := taskserver.Step(ctx, "one", func(context.Context, string) (int32, error) { return steps.Add(1), nil }); err != nil {
+						return nil, err
+					}
+					if req.Params.RequestState == "" {
+						return &mcp.CallToolResult{RequestState: elicitText(ctx, req, "Well?")}, nil
+					}
+					return text(req.Params.RequestState), nil
+				}).serve(nil)
+				front := newHost(t, store, taskserver.Options{Lease: time.Hour}).serve(nil) // it takes the requests
+				id := queueTask(t, store, "alice", "work", "")
+				front.as("alice").Answer(t, id, object{"answer": "yes"})
+				wantText(t, front.as("alice"), id, "yes")
+				if asked := front.stored(id).Asked; runs.Load() != 2 || steps.Load() != 1 || asked != 1 || tap.count(call) == 0 {
+					t.Errorf("%d runs, %d steps and %d questions; want 2, 1 and 1", runs.Load(), steps.Load(), asked)
+				}
+			})
+		}
+	}
+}
+
+func TestCreateWhoseReplyIsLostRunsOnce(t *testing.T) {
+	t.Parallel()
+	tap, tool := tapStore(nil), newGatedTool()
+	tap.injectOnce("Create", loseReply)
+	h := newHost(t, tap, briefLease).tool("work", nil, tool.run).serve(nil)
+	m := h.as("alice").Send(t, "tools/call", toolCall("work"))
+	tasks := allStored(t, tap)
+	if len(tasks) != 1 || m.Get("result.taskId").Str != tasks[0].ID {
+		t.Fatalf("%d tasks were made, and the caller got %s", len(tasks), m.Raw)
+	}
+	tool.finishesOnce(t, h.as("alice"), tasks[0].ID)
+}
+
+func TestCreateThatIsNeverConfirmedDoesNotStayWorking(t *testing.T) {
+	t.Parallel()
+	tap, tool := tapStore(nil), newGatedTool()
+	tap.injectAlways("Create", loseReply)
+	h := newHost(t, tap, briefLease).tool("work", nil, tool.run).serve(nil)
+	if m := h.as("alice").Send(t, "tools/call", toolCall("work")); !strings.Contains(m.Get("error.message").Str, "unreachable") {
+		t.Errorf("got %s", m.Raw)
+	}
+	tool.finishesOnce(t, h.as("alice"), allStored(t, tap)[0].ID)
+}
+
+func TestOneSilentQueryDoesNotStallTheNode(t *testing.T) {
+	t.Parallel()
+	store := memstore.New()
+	first, dying := doomedHost(t, store)
+	id := first.tool("work", safeToRerun, newGatedTool().run).serve(nil).as("alice").Start(t, "work", nil)
+	dying.die(t)
+
+	tap := tapStore(store)
+	tap.inject(func(ctx context.Context, name string, do func() error) error {
+		if strings.Contains("Abandoned Queued Expired", name) && tap.count(name) == 1 {
+			return neverReply(ctx, do)
+		}
+		return do()
+	})
+	wantText(t, newHost(t, tap, briefLease).tool("work", safeToRerun, saysDone).serve(nil).as("alice"), id, "done")
+	spinUntil(t, "another sweep", func() bool { return tap.count("Expired") > 1 })
+}
+
+func TestNodesTakeOnlyToolsThatTheyHave(t *testing.T) {
+	t.Parallel()
+	tap := tapStore(nil)
+	old := newHost(t, tap, taskserver.Options{}).tool("old", nil, saysDone).serve(nil)
+	alice := old.as("alice")
+	id := queueTask(t, tap, "alice", "new", "")
+	wantText(t, alice, queueTask(t, tap, "alice", "old", ""), "done")
+	if task := alice.Get(t, id); !strings.Contains(task.Get("statusMessage").Str, `no live node has the tool "new"`) || old.stored(id).Attempt > 0 {
+		t.Errorf("got %s", task.Raw)
+	}
+	newHost(t, tap, taskserver.Options{}).tool("new", nil, saysDone).serve(nil)
+	wantText(t, alice, id, "done")
+
+	id = queueTask(t, tap, "alice", "late", "")
+	old.tool("late", nil, saysDone)
+	wantText(t, alice, id, "done")
+}
