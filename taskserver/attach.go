@@ -48,8 +48,8 @@ func (rt *Runtime) attach(server *mcp.Server) *attachment {
 		for method, serve := range taskMethods {
 			// It fails only for a method that the SDK has itself; a test watches for that.
 			_ = mcp.AddReceivingCustomMethod(server, method,
-				func(ctx context.Context, _ *mcp.ServerSession, params *wire.TaskParams) (mcp.Result, error) {
-					return serveTaskMethod(ctx, method, params, serve)
+				func(ctx context.Context, session *mcp.ServerSession, params *wire.TaskParams) (mcp.Result, error) {
+					return serveTaskMethod(ctx, requestOn(ctx, session), method, params, serve)
 				})
 		}
 	})
@@ -75,6 +75,9 @@ func (a *attachment) intercept(ctx context.Context, method string, req mcp.Reque
 		return next(ctx, method, req)
 	}
 	q := conn.request(a, req, next)
+	if q == nil {
+		return nil, context.Canceled
+	}
 	ctx = context.WithValue(ctx, requestKey{}, q)
 	switch req := req.(type) {
 	case *mcp.CallToolRequest:

@@ -1,6 +1,7 @@
 package taskserver
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -158,13 +159,24 @@ func (q *request) questionRound(ctx context.Context, t *taskstore.Task, state st
 	if err != nil {
 		return nil, err
 	}
-	round := &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{}, RequestState: state}
+	// This request may not come from the client that the questions were checked against.
+	client := (&mcp.CallToolRequest{Session: q.session, Params: &mcp.CallToolParamsRaw{Meta: q.meta}}).ClientCapabilities()
+	round := emptyRound(state)
+	round.InputRequests = mcp.InputRequestMap{}
 	for key, data := range stored {
 		if round.InputRequests[key], err = wire.DecodeQuestion(data); err != nil {
 			return nil, err
 		}
+		if err := checkDeclared(cmp.Or(client, new(mcp.ClientCapabilities)), round.InputRequests[key]); err != nil {
+			return nil, err
+		}
 	}
 	return round, nil
+}
+
+// emptyRound asks the client to repeat its call with state.
+func emptyRound(state string) *mcp.CallToolResult {
+	return &mcp.CallToolResult{Content: []mcp.Content{}, RequestState: state}
 }
 
 func encodeAnswers(answers mcp.InputResponseMap) (map[string]json.RawMessage, error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/internal/sdkshim"
+	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -48,10 +49,11 @@ func (rt *Runtime) local(ctx, gone context.Context, server *mcp.Server, t mcp.Tr
 				conn.arrivals.Store(req.ID, &arrived)
 			}
 		},
-		AllowsBatches: func() bool {
-			const firstWithout = "2025-06-18"
-			version := conn.negotiated.Load()
-			return version != nil && *version < firstWithout
+		Version: func() string {
+			if version := conn.negotiated.Load(); version != nil {
+				return *version
+			}
+			return wire.ExtensionVersion // the one that needs no initialize
 		},
 	}.Wrap(t)
 	if err != nil {
@@ -64,23 +66,23 @@ func (rt *Runtime) local(ctx, gone context.Context, server *mcp.Server, t mcp.Tr
 type arrival struct {
 	identity
 	sdkshim.Dropped
-	gone    context.Context // ends when the client hangs up
+	gone    context.Context // ends once no response could reach the client
 	closing context.Context // ends when the node starts to shut down
 }
 
 // A connection is one SDK session that came through our handler or transport. It
 // is in the session's context, which on stateful HTTP is that of its first request.
 type connection struct {
-	base       arrival  // for a request that is not in arrivals
+	base       arrival  // for a request that is not in arrivals, except on stateful HTTP
 	arrivals   sync.Map // jsonrpc.ID to *arrival
 	negotiated atomic.Pointer[string]
 
-	local     bool
-	stateful  *handlerSessions // nil unless it is stateful HTTP
-	resumable bool             // a client that hangs up may come back for its response
+	resumable bool
+
+	local    bool
+	stateful *httpSession // nil unless it is stateful HTTP
 
 	opening sync.Once
-	on      *attachment
 	opened  context.Context // ends with a session that began with initialize
 }
 
@@ -106,13 +108,15 @@ func (c *connection) open(a *attachment, session *mcp.ServerSession) {
 	}
 	c.opening.Do(func() {
 		var closed context.CancelFunc
-		c.on = a
 		c.opened, closed = context.WithCancel(c.base.closing)
-		forget := c.stateful.add(session.ID(), c)
+		if c.stateful != nil {
+			c.stateful.open(a, session)
+		}
 		go func() {
 			_ = session.Wait()
-			forget()
-			closed()
+			if closed(); c.stateful != nil {
+				c.stateful.end()
+			}
 		}()
 	})
 }

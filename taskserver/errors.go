@@ -94,6 +94,8 @@ func storeFault(err error) string {
 		name  string
 		signs []string
 	}{
+		// First, since the rest of such a message is names that could say anything.
+		{"its database is unreachable", []string{"failed to connect", "dial tcp", "dial unix"}},
 		{"its disk is full", []string{"is full", "no space left", "quota exceeded"}},
 		{"its schema is missing or incompatible", []string{"no such table", "no such column", "no column named", "does not exist", "doesn't exist", "unknown column"}},
 		{"its database is read-only", []string{"readonly", "read-only"}},

@@ -53,7 +53,7 @@ func (a *attachment) addFallbackTools() {
 
 func withHandle(serve func(*request, context.Context, string, *mcp.CallToolRequest) (*mcp.CallToolResult, error)) mcp.ToolHandler {
 	return func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		q := requestIn(ctx)
+		q := requestOn(ctx, req.Session)
 		if q == nil {
 			return nil, errNoTasksHere
 		}
@@ -103,6 +103,9 @@ func (q *request) waitForTask(ctx context.Context, handle string, req *mcp.CallT
 // followUp serves the retry of a long call that asked a question before it had
 // returned its handle. The host's middleware sees it as a call to the wait tool.
 func (q *request) followUp(ctx context.Context, handle string, req *mcp.CallToolRequest) (mcp.Result, error) {
+	if _, err := q.retried(ctx, handle, req); err != nil {
+		return nil, err
+	}
 	wait := *req
 	wait.Params = new(*req.Params)
 	wait.Params.Name = waitTool

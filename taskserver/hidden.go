@@ -2,6 +2,7 @@ package taskserver
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -21,6 +22,9 @@ func (q *request) attendHidden(ctx context.Context, t *taskstore.Task, progressT
 	t, err := attendance{request: q, until: q.rt.runner.Alive(), progressToken: progressToken}.attend(ctx, t)
 	var res mcp.Result
 	switch {
+	case errors.Is(err, errClosing) && q.rejoining:
+		// The task may be running on another node, and the client knows how to come back.
+		res, err = emptyRound(rejoinPrefix+t.ID), nil
 	case err != nil:
 		q.abandon(ctx, t)
 	case t.Finished():
@@ -45,12 +49,9 @@ func (q *request) abandon(ctx context.Context, t *taskstore.Task) {
 // sees it as the tasks/update that it is; the run itself is already inside it.
 func (q *request) rejoin(ctx context.Context, id string, req *mcp.CallToolRequest) (mcp.Result, error) {
 	q.rejoining = true
-	t, err := q.get(ctx, id)
-	if err == nil && t.Tool != req.Params.Name {
-		err = taskstore.ErrNotFound
-	}
+	t, err := q.retried(ctx, id, req)
 	if err != nil {
-		return nil, q.rt.public(err)
+		return nil, err
 	}
 	update := &wire.TaskParams{ParamsBase: mcp.ParamsBase{Meta: req.Params.Meta}, ID: id}
 	if update.InputResponses, err = encodeAnswers(req.Params.InputResponses); err != nil {

@@ -16,16 +16,13 @@ import (
 	"github.com/mcptasks/mcptasks/internal/wire"
 )
 
-// defaultSessionTimeout keeps abandoned sessions from piling up.
-const defaultSessionTimeout = 30 * time.Minute
-
 // Handler is [mcp.NewStreamableHTTPHandler] with tasks. Put authentication round it.
 //
 // Requests on protocol 2026-07-28 are always served statelessly, as that protocol
 // requires. opts.Stateless decides only whether earlier clients get sessions, which
 // they need in order to be asked questions. opts may be nil. Two of its defaults
-// differ from the SDK's: idle sessions close after 30 minutes, and the body limit
-// fits Options.MaxInputBytes.
+// differ from the SDK's: a session closes after 30 minutes with no request or stream
+// open, and the body limit fits Options.MaxInputBytes.
 func (rt *Runtime) Handler(getServer func(*http.Request) *mcp.Server, opts *mcp.StreamableHTTPOptions) http.Handler {
 	h := &httpHandler{rt: rt}
 	if opts != nil {
@@ -33,9 +30,6 @@ func (rt *Runtime) Handler(getServer func(*http.Request) *mcp.Server, opts *mcp.
 	}
 	if h.opts.MaxRequestBodyBytes == 0 {
 		h.opts.MaxRequestBodyBytes = int64(rt.opts.maxMessageBytes())
-	}
-	if h.opts.SessionTimeout == 0 {
-		h.opts.SessionTimeout = defaultSessionTimeout
 	}
 	attached := func(r *http.Request) *mcp.Server {
 		server := getServer(r)
@@ -55,75 +49,61 @@ type httpHandler struct {
 	rt                  *Runtime
 	opts                mcp.StreamableHTTPOptions
 	stateless, stateful http.Handler
-	sessions            handlerSessions
+	sessions            sync.Map // session ID to *httpSession
 	closings            sync.Map // *http.Server to context.Context
 }
 
 func (h *httpHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	arrived := &arrival{identity: h.rt.identify(r), gone: r.Context(), closing: h.closing(r)}
+	arrived := arrival{identity: h.rt.identify(r), gone: r.Context(), closing: h.closing(r)}
 	modern := r.Header.Get(wire.HeaderVersion) >= wire.ExtensionVersion
 	r = r.WithContext(r.Context()) // a copy, whose body may be replaced
 
-	var call *jsonrpc.Request
+	var calls []*jsonrpc.Request
 	if r.Method == http.MethodPost {
 		var ok bool
-		if call, ok = h.read(w, r, modern); !ok {
+		if calls, ok = h.read(w, r, modern); !ok {
 			return
 		}
 	}
-	if call != nil {
-		arrived.Dropped = sdkshim.DroppedFrom(call)
-	}
-	if r.Method == http.MethodGet || call != nil && call.Method == wire.MethodListen {
+	if r.Method == http.MethodGet || len(calls) == 1 && calls[0].Method == wire.MethodListen {
 		var release func()
 		r, release = endOnShutdown(w, r, arrived.closing)
 		defer release()
 	}
-
-	if modern || h.opts.Stateless {
-		conn := &connection{base: *arrived}
-		h.stateless.ServeHTTP(sdkshim.Unloading(w), r.WithContext(conn.into(r.Context())))
+	if !modern && !h.opts.Stateless {
+		h.serveSession(w, r, arrived, calls)
 		return
 	}
-	conn := h.connectionFor(w, r, arrived)
-	if conn == nil {
-		return
+	if len(calls) == 1 { // no version with tasks has batches
+		arrived.Dropped = sdkshim.DroppedFrom(calls[0])
 	}
-	if call != nil {
-		// The SDK refuses a second request with the ID of one in flight.
-		if _, taken := conn.arrivals.LoadOrStore(call.ID, arrived); !taken {
-			defer conn.arrivals.CompareAndDelete(call.ID, arrived)
-		}
-	}
-	h.stateful.ServeHTTP(sdkshim.Unloading(w), r.WithContext(conn.into(r.Context())))
+	conn := &connection{base: arrived}
+	h.stateless.ServeHTTP(sdkshim.Unloading(w), r.WithContext(conn.into(r.Context())))
 }
 
-// read checks the body, puts it back for the SDK, and returns it if it is one call.
-func (h *httpHandler) read(w http.ResponseWriter, r *http.Request, modern bool) (call *jsonrpc.Request, ok bool) {
+// read checks the body, puts it back for the SDK, and returns the calls in it.
+func (h *httpHandler) read(w http.ResponseWriter, r *http.Request, modern bool) (calls []*jsonrpc.Request, ok bool) {
 	source := r.Body
 	if limit := h.opts.MaxRequestBodyBytes; limit > 0 {
 		source = http.MaxBytesReader(w, r.Body, limit)
 	}
 	body, err := io.ReadAll(source)
 	if tooLarge := new(http.MaxBytesError); errors.As(err, &tooLarge) {
-		return nil, refuse(w, http.StatusRequestEntityTooLarge, sdkshim.TooLarge(body, tooLarge.Limit))
+		return nil, refuse(w, http.StatusRequestEntityTooLarge, sdkshim.TooLarge(body, nil, tooLarge.Limit))
 	} else if err != nil {
 		return nil, refuse(w, http.StatusBadRequest, sdkshim.Refusal(body, jsonrpc.CodeParseError, "the body could not be read"))
 	}
+	body = sdkshim.Trim(body)
 	r.Body = io.NopCloser(bytes.NewReader(body))
 
-	messages, batch, refusal := sdkshim.Parse(body)
-	if refusal == nil && !batch {
-		if req, isRequest := messages[0].(*jsonrpc.Request); isRequest && req.IsCall() {
-			if call = req; modern {
-				refusal = sdkshim.CheckNameHeader(r.Header, req, body)
-			}
-		}
+	calls, refusal := sdkshim.Parse(body, r.Header.Get(wire.HeaderVersion))
+	if modern && len(calls) == 1 {
+		refusal = sdkshim.CheckNameHeader(r.Header, calls[0], body)
 	}
 	if refusal != nil {
 		return nil, refuse(w, http.StatusBadRequest, refusal)
 	}
-	return call, true
+	return calls, true
 }
 
 func refuse(w http.ResponseWriter, status int, refusal []byte) (ok bool) {
@@ -131,39 +111,6 @@ func refuse(w http.ResponseWriter, status int, refusal []byte) (ok bool) {
 	w.WriteHeader(status)
 	_, _ = w.Write(refusal)
 	return false
-}
-
-// connectionFor returns the request's session, or a new one, or answers and
-// returns nil. The SDK ties a session to its user only if there is a token.
-func (h *httpHandler) connectionFor(w http.ResponseWriter, r *http.Request, arrived *arrival) *connection {
-	id := r.Header.Get(wire.HeaderSession)
-	if id == "" {
-		base := arrival{identity: arrived.identity, gone: context.Background(), closing: arrived.closing}
-		return &connection{base: base, stateful: &h.sessions, resumable: h.opts.EventStore != nil}
-	}
-	found, known := h.sessions.Load(id)
-	if !known {
-		http.Error(w, "session not found", http.StatusNotFound)
-		return nil
-	}
-	conn := found.(*connection)
-	if conn.base.caller.UserID != arrived.caller.UserID {
-		http.Error(w, "session user mismatch", http.StatusForbidden)
-		return nil
-	}
-	conn.on.use()
-	return conn
-}
-
-// handlerSessions finds a handler's stateful connections by session ID.
-type handlerSessions struct{ sync.Map }
-
-func (s *handlerSessions) add(id string, c *connection) (forget func()) {
-	if s == nil {
-		return func() {}
-	}
-	s.Store(id, c)
-	return func() { s.CompareAndDelete(id, c) }
 }
 
 // closing ends when the runtime or the request's http.Server shuts down, whichever

@@ -26,7 +26,7 @@ const (
 // retention, which counts from the finish, so it gets at least what it asked for.
 func requestedRetention(task []byte, longest time.Duration) (time.Duration, error) {
 	params := gjson.ParseBytes(task)
-	switch ttl := params.Get("ttl"); {
+	switch ttl := sdkshim.Field(params, "ttl"); {
 	case !params.IsObject():
 		return 0, invalidParams("params.task must be an object")
 	case ttl.Type == gjson.Null:

@@ -27,8 +27,7 @@ var taskMethods = map[string]taskMethod{
 	wire.MethodList:   {legacy: (*request).listLegacyTasks},
 }
 
-func serveTaskMethod(ctx context.Context, name string, params *wire.TaskParams, method taskMethod) (mcp.Result, error) {
-	q := requestIn(ctx)
+func serveTaskMethod(ctx context.Context, q *request, name string, params *wire.TaskParams, method taskMethod) (mcp.Result, error) {
 	var serve methodFunc
 	switch {
 	case q == nil:

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"maps"
 	"math/big"
-
 	"slices"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -40,7 +39,21 @@ func (q *request) idempotencyKey(meta mcp.Meta) (string, error) {
 
 // checkRepeat refuses a call whose key belongs to a different call.
 func (l *liveCall) checkRepeat(ctx context.Context, tool *tool, t *taskstore.Task) error {
-	parts, err := l.q.rt.store.Parts(ctx, t, taskstore.CallPart)
+	return l.q.checkSameCall(ctx, t, tool.Name, l.saved.arguments, "idempotency key")
+}
+
+// retried returns the task that the requestState of a multi round-trip retry names.
+func (q *request) retried(ctx context.Context, id string, req *mcp.CallToolRequest) (*taskstore.Task, error) {
+	t, err := q.get(ctx, id)
+	if err == nil {
+		err = q.checkSameCall(ctx, t, req.Params.Name, req.Params.Arguments, "requestState")
+	}
+	return t, q.rt.public(err)
+}
+
+// checkSameCall refuses a call that is not the one that made t, but reached it through via.
+func (q *request) checkSameCall(ctx context.Context, t *taskstore.Task, tool string, arguments []byte, via string) error {
+	parts, err := q.rt.store.Parts(ctx, t, taskstore.CallPart)
 	if err != nil {
 		return err
 	}
@@ -48,8 +61,8 @@ func (l *liveCall) checkRepeat(ctx context.Context, tool *tool, t *taskstore.Tas
 	if err != nil {
 		return err
 	}
-	if t.Tool != tool.Name || !sameArguments(first.arguments, l.saved.arguments) {
-		return invalidParams("this idempotency key was used for another tool or other arguments")
+	if t.Tool != tool || !sameArguments(first.arguments, arguments) {
+		return invalidParams("this %s belongs to a call of another tool, or with other arguments", via)
 	}
 	return nil
 }

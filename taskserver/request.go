@@ -28,6 +28,7 @@ type request struct {
 	conn       *connection
 	session    *mcp.ServerSession
 	generation generation
+	meta       mcp.Meta
 	next       mcp.MethodHandler // the host's middleware, then the SDK
 
 	// rejoining marks a request that we make for a client without tasks, which may
@@ -42,21 +43,33 @@ func requestIn(ctx context.Context) *request {
 	return q
 }
 
+// requestOn is requestIn, unless session merely inherited the context of a request
+// on another, and may be serving someone else.
+func requestOn(ctx context.Context, session *mcp.ServerSession) *request {
+	if q := requestIn(ctx); q != nil && q.session == session {
+		return q
+	}
+	return nil
+}
+
+// request returns nil if the HTTP request that brought req has already ended, and
+// with it all that says who is calling.
 func (c *connection) request(a *attachment, req mcp.Request, next mcp.MethodHandler) *request {
 	q := &request{attachment: a, arrival: &c.base, conn: c, session: req.GetSession().(*mcp.ServerSession), next: next}
 	if arrived, ok := c.arrivals.LoadAndDelete(req.GetID()); ok {
 		q.arrival = arrived.(*arrival)
+	} else if c.stateful != nil {
+		return nil
 	}
-	var meta map[string]any
 	if mcp.HasParams(req) {
-		meta = req.GetParams().GetMeta()
+		q.meta = req.GetParams().GetMeta()
 	}
-	switch version, _ := meta[mcp.MetaKeyProtocolVersion].(string); {
+	switch version, _ := q.meta[mcp.MetaKeyProtocolVersion].(string); {
 	case version < wire.ExtensionVersion:
 		if q.earlierVersion() == wire.LegacyVersion {
 			q.generation = legacyTasks
 		}
-	case declaresExtension(meta):
+	case declaresExtension(q.meta):
 		q.generation = extensionTasks
 	default:
 		q.generation = withoutExtension

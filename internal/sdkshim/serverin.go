@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -22,69 +24,125 @@ type Dropped struct {
 	TaskIDs []byte // params.notifications.taskIds of a subscriptions/listen
 }
 
+// Field returns a member of a JSON object as the SDK reads it: of two with one
+// name, the last.
+func Field(object gjson.Result, name string) (found gjson.Result) {
+	object.ForEach(func(key, value gjson.Result) bool {
+		if key.Str == name {
+			found = value
+		}
+		return true
+	})
+	return found
+}
+
 // DroppedFrom reads them from a request.
 func DroppedFrom(req *jsonrpc.Request) (d Dropped) {
-	field := func(path string) []byte {
-		if value := gjson.GetBytes(req.Params, path); value.Type != gjson.Null {
-			return []byte(value.Raw)
+	raw := func(value gjson.Result) []byte {
+		if value.Type == gjson.Null {
+			return nil
 		}
-		return nil
+		return []byte(value.Raw)
 	}
 	switch req.Method {
 	case wire.MethodCallTool:
-		d.Task = field("task")
+		d.Task = raw(Field(gjson.ParseBytes(req.Params), "task"))
 	case wire.MethodListen:
-		d.TaskIDs = field("notifications.taskIds")
+		d.TaskIDs = raw(Field(Field(gjson.ParseBytes(req.Params), "notifications"), "taskIds"))
 	}
 	return d
 }
 
-// Parse decodes a message or batch as the SDK will. For what the SDK would answer
-// in plain text, or by hanging up, it returns a JSON-RPC error to send instead.
-func Parse(data []byte) (messages []jsonrpc.Message, batch bool, refusal []byte) {
+// Trim takes white space and a byte order mark off a message.
+func Trim(data []byte) []byte { return bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF"))) }
+
+func isBatch(data []byte) bool { return bytes.HasPrefix(data, []byte("[")) }
+
+// Parse returns the calls in a trimmed message or batch on a protocol version. For
+// what the SDK would answer in plain text, by hanging up, or as if it were whole,
+// it returns a JSON-RPC error to send instead.
+func Parse(data []byte, version string) (calls []*jsonrpc.Request, refusal []byte) {
+	if !json.Valid(data) { // the SDK stops at the end of the first value
+		return nil, Refusal(data, jsonrpc.CodeParseError, "the message is not valid JSON: %v", json.Unmarshal(data, new(json.RawMessage)))
+	}
 	items := []json.RawMessage{data}
-	if batch = bytes.HasPrefix(bytes.TrimSpace(data), []byte("[")); batch {
-		if err := json.Unmarshal(data, &items); err != nil {
-			return nil, true, Refusal(nil, jsonrpc.CodeParseError, "the message is not valid JSON: %v", err)
-		}
-		if len(items) == 0 {
-			return nil, true, Refusal(nil, jsonrpc.CodeInvalidRequest, "the batch is empty")
+	if isBatch(data) {
+		var err error
+		if items, err = splitBatch(data, version); err != nil {
+			return nil, Refusal(nil, jsonrpc.CodeInvalidRequest, "the batch is refused: %v", err)
 		}
 	}
 	for _, item := range items {
 		message, err := jsonrpc.DecodeMessage(item)
 		if err != nil {
-			code := int64(jsonrpc.CodeInvalidRequest)
-			if !json.Valid(item) {
-				code = jsonrpc.CodeParseError
-			}
-			return nil, batch, Refusal(item, code, "the message is not valid JSON-RPC: %.200s", err.Error())
+			return nil, Refusal(data, jsonrpc.CodeInvalidRequest, "the message is not valid JSON-RPC: %.200s", err.Error())
 		}
-		messages = append(messages, message)
+		if req, ok := message.(*jsonrpc.Request); ok && req.IsCall() {
+			if req.Params == nil && (req.Method == wire.MethodCallTool || req.Method == wire.MethodListen) {
+				return nil, Refusal(data, jsonrpc.CodeInvalidRequest, "%s needs params", req.Method)
+			}
+			calls = append(calls, req)
+		}
 	}
-	return messages, batch, nil
+	return calls, nil
 }
 
-// Refusal returns a JSON-RPC error that answers message, which may be malformed
-// or cut short: its ID is used if it can be found.
-func Refusal(message []byte, code int64, format string, args ...any) []byte {
-	id := json.RawMessage("null")
-	if found := gjson.GetBytes(message, "id"); found.Type == gjson.String || found.Type == gjson.Number {
-		if json.Valid([]byte(found.Raw)) {
-			id = json.RawMessage(found.Raw)
-		}
+func splitBatch(data []byte, version string) (items []json.RawMessage, err error) {
+	const firstWithout = "2025-06-18"
+	if version >= firstWithout {
+		return nil, errors.New("this protocol version has none")
 	}
+	// The SDK's limit on depth holds for the batch as a whole, and only this applies it.
+	if _, err := jsonrpc.DecodeMessage(fmt.Appendf(nil, `{"jsonrpc":"2.0","id":0,"result":%s}`, data)); err != nil {
+		return nil, err
+	}
+	if err = json.Unmarshal(data, &items); err == nil && len(items) == 0 {
+		err = errors.New("it is empty")
+	}
+	return items, err
+}
+
+// lastID finds an ID that follows the params, where the TypeScript SDK puts it.
+var lastID = regexp.MustCompile(`,\s*"id"\s*:\s*(-?\d+|"[^"\\]*")(?:\s*,\s*"\w+"\s*:\s*"[^"\\]*")*\s*}\s*$`)
+
+// requestID returns the ID of a request that may be malformed or cut short, or null.
+// That of a response is the server's own, and would fail an unrelated request.
+func requestID(start, end []byte) json.RawMessage {
+	found := gjson.GetManyBytes(start, "id", "result", "error")
+	id := found[0]
+	if match := lastID.FindSubmatch(end); match != nil {
+		id = gjson.ParseBytes(match[1])
+	}
+	if found[1].Exists() || found[2].Exists() || id.Type != gjson.String && id.Type != gjson.Number || !json.Valid([]byte(id.Raw)) {
+		return json.RawMessage("null")
+	}
+	return json.RawMessage(id.Raw)
+}
+
+func encodeError(id json.RawMessage, code int64, message string) []byte {
 	encoded, _ := json.Marshal(struct { // every field always encodes
 		Version string          `json:"jsonrpc"`
 		ID      json.RawMessage `json:"id"`
 		Error   jsonrpc.Error   `json:"error"`
-	}{"2.0", id, jsonrpc.Error{Code: code, Message: fmt.Sprintf(format, args...)}})
+	}{"2.0", id, jsonrpc.Error{Code: code, Message: message}})
 	return encoded
 }
 
-// TooLarge refuses a message of which only a start was read.
-func TooLarge(start []byte, limit int64) []byte {
-	return Refusal(start, jsonrpc.CodeInvalidRequest, "the message is larger than the limit of %d bytes", limit)
+// Refusal returns a JSON-RPC error that answers message, under its ID if that can
+// be found.
+func Refusal(message []byte, code int64, format string, args ...any) []byte {
+	return encodeError(requestID(message, nil), code, fmt.Sprintf(format, args...))
+}
+
+// TooLarge refuses a message of which only the start, and perhaps the end, was kept.
+func TooLarge(start, end []byte, limit int64) []byte {
+	return encodeError(requestID(start, end), jsonrpc.CodeInvalidRequest, fmt.Sprintf("the message is larger than the limit of %d bytes", limit))
+}
+
+// IDInUse refuses a message with the ID of a request that is not yet answered. It
+// has no ID, which would seem to answer that request.
+func IDInUse() []byte {
+	return Refusal(nil, jsonrpc.CodeInvalidRequest, "a request with this ID is already in flight")
 }
 
 // CheckNameHeader returns a refusal unless a request about a task names it in
@@ -93,7 +151,7 @@ func CheckNameHeader(header http.Header, req *jsonrpc.Request, message []byte) (
 	if req.Method != wire.MethodGet && req.Method != wire.MethodUpdate && req.Method != wire.MethodCancel {
 		return nil
 	}
-	id := gjson.GetBytes(req.Params, "taskId")
+	id := Field(gjson.ParseBytes(req.Params), "taskId")
 	if id.Type != gjson.String {
 		return nil // the method's own check says more
 	}

@@ -24,8 +24,8 @@ type Local struct {
 	MaxMessage int
 	// Saw is given each request just before the SDK.
 	Saw func(*jsonrpc.Request)
-	// AllowsBatches reports whether the negotiated protocol has them.
-	AllowsBatches func() bool
+	// Version returns the session's protocol version.
+	Version func() string
 }
 
 // Wrap returns a transport like t through which [Notify] works.
@@ -60,10 +60,34 @@ func (l Local) wrapLines(r io.ReadCloser, w io.WriteCloser, limit int) mcp.Trans
 
 type lineWriter struct {
 	io.WriteCloser
-	mu sync.Mutex
+	mu      sync.Mutex
+	batched sync.Map // the jsonrpc.ID of each call in a batch that is not yet answered
+}
+
+// expectBatch reports whether the calls' IDs are free, and if so takes them.
+func (w *lineWriter) expectBatch(calls []*jsonrpc.Request) bool {
+	for i, call := range calls {
+		if _, taken := w.batched.LoadOrStore(call.ID, true); taken {
+			for _, earlier := range calls[:i] {
+				w.batched.Delete(earlier.ID)
+			}
+			return false
+		}
+	}
+	return true
 }
 
 func (w *lineWriter) Write(line []byte) (int, error) {
+	if isBatch(line) {
+		for _, answered := range gjson.GetBytes(line, "#.id").Array() {
+			var value any = json.Number(answered.Raw)
+			if answered.Type == gjson.String {
+				value = answered.Str
+			}
+			id, _ := jsonrpc.MakeID(value) // the SDK wrote it
+			w.batched.Delete(id)
+		}
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if _, err := w.WriteCloser.Write(unload(line)); err != nil {
@@ -78,21 +102,20 @@ type lineReader struct {
 	Local
 	io.Closer
 	in     *bufio.Reader
-	out    io.Writer
+	out    *lineWriter
 	unread []byte
 }
 
 func (r *lineReader) Read(p []byte) (int, error) {
 	for len(r.unread) == 0 {
-		line, tooLong, err := r.readLine()
-		line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF")))
-		if len(line) == 0 {
+		line, end, err := r.readLine()
+		if line = Trim(line); len(line) == 0 && end == nil {
 			if err != nil {
 				return 0, err
 			}
 			continue
 		}
-		if refusal := r.check(line, tooLong); refusal == nil {
+		if refusal := r.check(line, end); refusal == nil {
 			r.unread = append(line, '\n')
 		} else if _, err := r.out.Write(append(refusal, '\n')); err != nil {
 			return 0, err
@@ -105,41 +128,32 @@ func (r *lineReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// readLine keeps only the start of a line that is too long.
-func (r *lineReader) readLine() (line []byte, tooLong bool, err error) {
+// readLine returns the start and the end of a line that is too long. Otherwise end is nil.
+func (r *lineReader) readLine() (line, end []byte, err error) {
+	const kept = 512
 	for err = bufio.ErrBufferFull; errors.Is(err, bufio.ErrBufferFull); {
 		var piece []byte
-		if piece, err = r.in.ReadSlice('\n'); !tooLong {
-			line = append(line, piece...)
-			tooLong = r.MaxMessage > 0 && len(line) > r.MaxMessage
+		if piece, err = r.in.ReadSlice('\n'); end != nil {
+			end = append(end[max(0, len(end)-kept):], piece[max(0, len(piece)-kept):]...)
+		} else if line = append(line, piece...); r.MaxMessage > 0 && len(line) > r.MaxMessage {
+			end = bytes.Clone(line[max(0, len(line)-kept):])
 		}
 	}
-	return line, tooLong, err
+	return line, end, err
 }
 
-func (r *lineReader) check(line []byte, tooLong bool) (refusal []byte) {
-	if tooLong {
-		return TooLarge(line, int64(r.MaxMessage))
+func (r *lineReader) check(line, end []byte) (refusal []byte) {
+	if end != nil {
+		return TooLarge(line, end, int64(r.MaxMessage))
 	}
-	messages, batch, refusal := Parse(line)
-	switch {
-	case refusal != nil:
-		return refusal
-	case !json.Valid(line): // Parse, like the SDK's decoder, stops after the first value
-		return Refusal(line, jsonrpc.CodeParseError, "the line is not one JSON value")
-	case batch && !r.AllowsBatches():
-		return Refusal(nil, jsonrpc.CodeInvalidRequest, "this protocol version has no batches")
+	calls, refusal := Parse(line, r.Version())
+	if isBatch(line) && !r.out.expectBatch(calls) {
+		return IDInUse()
 	}
-	for _, m := range messages {
-		r.see(m)
+	for _, call := range calls {
+		r.Saw(call)
 	}
-	return nil
-}
-
-func (l Local) see(m jsonrpc.Message) {
-	if req, ok := m.(*jsonrpc.Request); ok && req.IsCall() {
-		l.Saw(req)
-	}
+	return refusal
 }
 
 // An in-memory transport keeps its bytes to itself.
@@ -160,7 +174,9 @@ type inMemoryConn struct {
 
 func (c inMemoryConn) Read(ctx context.Context) (jsonrpc.Message, error) {
 	m, err := c.Connection.Read(ctx)
-	c.see(m)
+	if req, ok := m.(*jsonrpc.Request); ok && req.IsCall() {
+		c.Saw(req)
+	}
 	return m, err
 }
 

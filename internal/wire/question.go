@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/google/jsonschema-go/jsonschema"
@@ -71,7 +72,7 @@ func CheckAnswer(question, answer []byte) error {
 			return nil
 		}
 	case *mcp.ListRootsParams:
-		if _, ok := a.(*mcp.ListRootsResult); ok {
+		if a, ok := a.(*mcp.ListRootsResult); ok && !slices.Contains(a.Roots, nil) {
 			return nil
 		}
 	}
