@@ -1,0 +1,201 @@
+package agenttools
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcptasks/mcptasks/agenttools/internal/schema"
+)
+
+const (
+	// maxListAge makes up for change notices that were lost, or never sent.
+	maxListAge = time.Minute
+	// maxPages ends a listing whose cursors never do.
+	maxPages = 10_000
+)
+
+// A catalog is what one listing of a server gave.
+type catalog struct {
+	tools        Tools
+	instructions string
+	listedAt     time.Time
+}
+
+// Tools returns the collection's tools. It lists them on first use, and again
+// after a reconnect, a [Collection.Refresh], or with [Options.FollowListChanges]
+// a change. Call it before each model call.
+func (c *Collection) Tools(ctx context.Context) (Tools, error) {
+	cat, err := c.catalog(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Clone(cat.tools), nil
+}
+
+// Refresh makes the next [Collection.Tools] list the server's tools again.
+func (c *Collection) Refresh() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, a := range c.accounts {
+		a.dropCatalog()
+	}
+}
+
+func (c *Collection) catalog(ctx context.Context) (*catalog, error) {
+	a, err := c.enter(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer c.leave(a)
+	select {
+	case a.listing <- struct{}{}:
+		defer func() { <-a.listing }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	c.mu.Lock()
+	cat, changes := a.catalog, a.changes
+	c.mu.Unlock()
+	if cat != nil && (!c.opts.FollowListChanges || time.Since(cat.listedAt) < maxListAge) {
+		return cat, nil
+	}
+
+	cat = &catalog{listedAt: time.Now()}
+	var (
+		listed []*mcp.Tool
+		tasks  bool
+	)
+	err = c.use(ctx, func(ctx context.Context, conn *connection) (err error) {
+		if conn.session != nil {
+			cat.instructions = conn.session.InitializeResult().Instructions
+		}
+		tasks = conn.supportsTasks()
+		listed, err = c.list(ctx, conn.link)
+		return err
+	})
+	if isOutcome(err) {
+		err = &ServerError{Server: c.name, Err: err}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if cat.tools, err = c.choose(listed, c.opts.Background && tasks); err != nil {
+		return nil, fmt.Errorf("MCP server %q: %w", c.name, err)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if a.changes == changes {
+		a.catalog = cat
+	}
+	return cat, nil
+}
+
+func (c *Collection) list(ctx context.Context, l *link) ([]*mcp.Tool, error) {
+	if l.session == nil {
+		return l.funcs.list(), nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.opts.ConnectTimeout)
+	defer cancel()
+	var tools []*mcp.Tool
+	cursors := map[string]bool{}
+	for cursor := ""; !cursors[cursor]; {
+		if cursors[cursor] = true; len(cursors) > maxPages {
+			return nil, fmt.Errorf("the list of tools has more than %d pages", maxPages)
+		}
+		page, err := l.session.ListTools(ctx, &mcp.ListToolsParams{Cursor: cursor})
+		if offers := l.session.InitializeResult().Capabilities; isOutcome(err) && (offers == nil || offers.Tools == nil) {
+			return nil, nil // it has only resources or prompts
+		}
+		if err != nil {
+			return nil, fmt.Errorf("listing tools: %w", err)
+		}
+		tools, cursor = append(tools, page.Tools...), page.NextCursor
+	}
+	return tools, nil
+}
+
+// choose applies the options to the server's tools.
+func (c *Collection) choose(listed []*mcp.Tool, background bool) (Tools, error) {
+	var tools Tools
+	seen := map[string]bool{}
+	for _, source := range listed {
+		if source == nil || seen[source.Name] { // pages can overlap
+			continue
+		}
+		seen[source.Name] = true
+		tool := c.newTool(source)
+		if c.opts.Select == nil || slices.Contains(c.opts.Select, source.Name) {
+			tools = append(tools, tool)
+		}
+	}
+	if background {
+		tools = append(tools, c.backgroundTools()...)
+	}
+	if err := c.checkOptions(slices.Sorted(maps.Keys(seen))); err != nil {
+		return nil, err
+	}
+	return tools, checkClashes(tools)
+}
+
+func (c *Collection) newTool(source *mcp.Tool) *Tool {
+	hints := source.Annotations
+	if hints == nil {
+		hints = &mcp.ToolAnnotations{}
+	}
+	name, renamed := c.opts.Rename[source.Name]
+	if !renamed {
+		name = source.Name
+	}
+	t := &Tool{
+		Name: safeName(c.opts.Prefix + name), Description: source.Description, Schema: schema.Safe(source.InputSchema),
+		Kind: KindNone, Server: c.name, Source: source, collection: c,
+	}
+	if t.Description == "" {
+		t.Description = source.Title
+	}
+	if kind, ok := c.opts.Kinds[source.Name]; ok {
+		t.Kind = kind
+	} else if hints.ReadOnlyHint {
+		t.Kind = KindRead
+	}
+	additive := hints.DestructiveHint != nil && !*hints.DestructiveHint
+	if slices.Contains(c.opts.Approval.Tools, source.Name) || c.opts.Approval.Destructive && t.Kind != KindRead && !additive {
+		c.listed.Store(source.Name, true)
+	} else {
+		c.listed.LoadOrStore(source.Name, false)
+	}
+	return t
+}
+
+func (c *Collection) checkOptions(available []string) error {
+	var errs []error
+	check := func(option string, names []string) {
+		for _, name := range names {
+			if _, ok := c.listed.Load(name); !ok {
+				errs = append(errs, fmt.Errorf("Options.%s names %q, which is not among the server's tools: %q", option, name, available))
+			}
+		}
+	}
+	renamed, kinds := slices.Sorted(maps.Keys(c.opts.Rename)), slices.Sorted(maps.Keys(c.opts.Kinds))
+	check("Select", c.opts.Select)
+	check("Approval.Tools", c.opts.Approval.Tools)
+	check("Rename", renamed)
+	check("Kinds", kinds)
+	for _, name := range renamed {
+		if to := c.opts.Rename[name]; to != safeName(to) {
+			errs = append(errs, fmt.Errorf("Options.Rename gives %q the name %q, which providers refuse; try %q", name, to, safeName(to)))
+		}
+	}
+	for _, name := range kinds {
+		if kind := c.opts.Kinds[name]; kind != KindNone && kind != KindRead && kind != KindEdit {
+			errs = append(errs, fmt.Errorf("Options.Kinds gives %q the unknown kind %q", name, kind))
+		}
+	}
+	return errors.Join(errs...)
+}

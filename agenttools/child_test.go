@@ -1,0 +1,68 @@
+package agenttools_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcptasks/mcptasks/agenttools"
+	"github.com/mcptasks/mcptasks/agenttools/internal/fixture"
+)
+
+// childFlag makes the test binary play a part in place of running tests.
+const childFlag = "-play"
+
+func childCommand(part string) *agenttools.Command {
+	return &agenttools.Command{Path: os.Args[0], Args: []string{childFlag, part}, StopTimeout: 200 * time.Millisecond}
+}
+
+// detach puts a command in a process group of its own, where the system has them.
+var detach = func(*exec.Cmd) {}
+
+func runChild(part string) {
+	switch part {
+	case "launcher", "detaching launcher":
+		cmd := exec.Command(os.Args[0], childFlag, "stubborn")
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+		if part != "launcher" {
+			detach(cmd)
+		}
+		_ = cmd.Run()
+	case "stubborn":
+		signal.Ignore(syscall.SIGTERM, syscall.SIGPIPE)
+		serveStdio()
+		time.Sleep(2 * patience)
+	case "silent":
+		time.Sleep(2 * patience)
+	case "failing":
+		fmt.Fprintf(os.Stderr, "%09000d\n\x1b[31mTOKEN is not set\n", 0)
+		os.Exit(3)
+	case "echo":
+		_ = newServer(nil, "echo").Run(context.Background(), &mcp.StdioTransport{})
+	case "server":
+		fmt.Fprintln(os.Stderr, "listening")
+		serveStdio()
+	}
+}
+
+func serveStdio() {
+	server := newServer(nil)
+	mcp.AddTool(server, &mcp.Tool{Name: "env"}, func(_ context.Context, _ *mcp.CallToolRequest, in struct{ Name string }) (*mcp.CallToolResult, any, error) {
+		return fixture.Text("=" + os.Getenv(in.Name)), nil, nil
+	})
+	mcp.AddTool(server, &mcp.Tool{Name: "pid"}, func(context.Context, *mcp.CallToolRequest, any) (*mcp.CallToolResult, any, error) {
+		return fixture.Text(fmt.Sprint(os.Getpid())), nil, nil
+	})
+	mcp.AddTool(server, &mcp.Tool{Name: "die"}, func(context.Context, *mcp.CallToolRequest, any) (*mcp.CallToolResult, any, error) {
+		fmt.Fprintln(os.Stderr, "out of memory")
+		os.Exit(4)
+		return nil, nil, nil
+	})
+	_ = server.Run(context.Background(), &mcp.StdioTransport{})
+}

@@ -1,0 +1,136 @@
+// Package child runs a program on pipes, and ends it with everything it started.
+package child
+
+import (
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+)
+
+// tailSize is how much of the end of standard error is kept.
+const tailSize = 2048
+
+// A Process is a running program.
+type Process struct {
+	Stdin, Stdout *os.File
+	PID           int
+
+	stderr  tail
+	stop    func()
+	done    chan struct{}
+	exitErr error
+}
+
+// Start starts cmd. grace is how long it gets at each step of [Process.Stop].
+func Start(cmd *exec.Cmd, grace time.Duration) (*Process, error) {
+	if cmd.Stdin != nil || cmd.Stdout != nil {
+		return nil, errors.New("the command's Stdin and Stdout carry the protocol, so leave them nil")
+	}
+	// Cmd's own pipes close when the program exits, with its last reply unread.
+	childIn, stdin, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer childIn.Close()
+	stdout, childOut, err := os.Pipe()
+	if err != nil {
+		stdin.Close()
+		return nil, err
+	}
+	defer childOut.Close()
+
+	stopping := make(chan struct{})
+	p := &Process{Stdin: stdin, Stdout: stdout, done: make(chan struct{}), stop: sync.OnceFunc(func() { close(stopping) })}
+	p.stderr.live = cmd.Stderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = childIn, childOut, &p.stderr
+	if cmd.WaitDelay == 0 {
+		cmd.WaitDelay = time.Second // a descendant may hold standard error open
+	}
+	family, err := startTree(cmd)
+	if err != nil {
+		stdin.Close()
+		stdout.Close()
+		return nil, err
+	}
+	p.PID = cmd.Process.Pid
+	go p.supervise(cmd, family, stopping, grace)
+	return p, nil
+}
+
+func (p *Process) supervise(cmd *exec.Cmd, family *tree, stopping <-chan struct{}, grace time.Duration) {
+	defer close(p.done)
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		if err := cmd.Wait(); !errors.Is(err, exec.ErrWaitDelay) {
+			p.exitErr = err
+		}
+	}()
+	select {
+	case <-exited:
+	case <-stopping:
+		family.survey()
+	}
+	p.Stdin.Close()
+	select {
+	case <-exited:
+	case <-time.After(grace):
+	}
+	family.end(grace)
+	<-exited
+}
+
+// Stop closes the program's input, then asks its whole tree to end, then kills
+// it. It returns when the program has been reaped.
+func (p *Process) Stop() {
+	p.stop()
+	<-p.done
+	p.Stdout.Close()
+}
+
+// Done is closed when the program and its descendants have ended.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Err returns the error of [exec.Cmd.Wait], or nil until the program is done.
+func (p *Process) Err() error {
+	select {
+	case <-p.done:
+		return p.exitErr
+	default:
+		return nil
+	}
+}
+
+// Stderr returns the end of standard error, without terminal controls.
+func (p *Process) Stderr() string {
+	p.stderr.mu.Lock()
+	defer p.stderr.mu.Unlock()
+	return strings.TrimSpace(strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\n' && r != '\t' {
+			return -1
+		}
+		return r
+	}, string(p.stderr.kept)))
+}
+
+type tail struct {
+	live io.Writer
+	mu   sync.Mutex
+	kept []byte
+}
+
+func (t *tail) Write(data []byte) (int, error) {
+	t.mu.Lock()
+	t.kept = append(t.kept, data...)
+	t.kept = t.kept[max(0, len(t.kept)-tailSize):]
+	t.mu.Unlock()
+	if t.live != nil {
+		_, _ = t.live.Write(data) // a broken log must not break the server's pipe
+	}
+	return len(data), nil
+}
