@@ -1,0 +1,111 @@
+package interop
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/mcptasks/mcptasks/internal/testrig"
+)
+
+// Every client plays one scenario against the test server, as the user alice. It
+// calls each of askingTools and answers "42". Then it starts the tool mark, and
+// cancels it once it is running.
+var askingTools = []string{"ask_blocking", "ask_parked"}
+
+// A transcript is what a client saw of the scenario.
+type transcript struct {
+	Questions         []string
+	Results           []string
+	StatusAfterCancel string
+	Log               string // what mark wrote, read while the client was still connected
+}
+
+func wantTranscript(owner string) transcript {
+	return transcript{
+		Questions:         []string{"What is the answer?", "What is the answer?"},
+		Results:           []string{"answer=42 owner=" + owner, "answer=42 owner=" + owner},
+		StatusAfterCancel: "cancelled",
+		Log:               "start\nstopped\n",
+	}
+}
+
+func (got transcript) check(t *testing.T, want transcript) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("the client saw (-want +got):\n%s", diff)
+	}
+}
+
+func TestTypeScriptSDKOverHTTP(t *testing.T) {
+	t.Parallel()
+	playInNode(t, "clients/sdk.mjs", serve(t)).check(t, wantTranscript("alice"))
+}
+
+func TestTypeScriptSDKOverStdio(t *testing.T) {
+	t.Parallel()
+	playInNode(t, "clients/sdk.mjs", testrig.TestServer(t), "-stdio", "-db", sqliteFile(t)).check(t, wantTranscript(""))
+}
+
+func TestTypeScriptExtTasks(t *testing.T) {
+	t.Parallel()
+	playInNode(t, "clients/ext-tasks.mjs", serve(t)).check(t, wantTranscript("alice"))
+}
+
+func playInNode(t *testing.T, script string, target ...string) (got transcript) {
+	t.Helper()
+	output := runNode(t, script, append([]string{markLog(t)}, target...)...)
+	if err := json.Unmarshal(output, &got); err != nil {
+		t.Fatalf("%v in %q", err, output)
+	}
+	return got
+}
+
+// serve starts a test server on SQLite, and returns its URL.
+func serve(t *testing.T) string { return testrig.StartServer(t, "-db", sqliteFile(t)).URL }
+
+func markLog(t *testing.T) string { return filepath.Join(t.TempDir(), "mark.log") }
+
+func markArguments(log string) testrig.Object { return testrig.Object{"file": log, "seconds": 600} }
+
+func patientContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), testrig.Patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// awaitLine returns the file's content once it has the line, or when ctx ends.
+func awaitLine(ctx context.Context, file, line string) string {
+	for tick := time.Tick(10 * time.Millisecond); ; <-tick {
+		content, _ := os.ReadFile(file) // missing until the tool starts
+		if strings.Contains(string(content), line+"\n") || ctx.Err() != nil {
+			return string(content)
+		}
+	}
+}
+
+// A person answers the questions of a client in Go, and remembers them.
+type person struct {
+	mu        sync.Mutex
+	questions []string
+}
+
+func (p *person) answer(question string) testrig.Object {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.questions = append(p.questions, question)
+	return testrig.Object{"answer": "42"}
+}
+
+func (p *person) asked() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.questions
+}
