@@ -148,6 +148,8 @@ func spinUntil(t *testing.T, what string, done func() bool) {
 	}
 }
 
+var sqliteAndPostgres = []testdb.Database{testdb.SQLite, testdb.Postgres}
+
 // storeAt opens a store of its own on the database at dsn, as a process would.
 func storeAt(t *testing.T, d testdb.Database, dsn string, opts gormstore.Options) *gormstore.Store {
 	t.Helper()

@@ -2,6 +2,7 @@ package taskserver_test
 
 import (
 	"context"
+	"flag"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -19,7 +20,12 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore/memstore"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so more run at once than there are cores. The
+	// command line, which is parsed later, overrides this.
+	_ = flag.Set("test.parallel", "8")
+	testenv.Main(m)
+}
 
 type object = testrig.Object
 

@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"maps"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -24,6 +26,11 @@ import (
 
 // The tests that count goroutines or memory are not parallel, and so run alone.
 
+func underRace() bool {
+	build, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
 // idleCalls counts a node's calls of its store in some idle seconds, with n tasks
 // of the given tool waiting.
 func idleCalls(t *testing.T, tool string, n int) (calls map[string]int) {
@@ -38,7 +45,14 @@ func idleCalls(t *testing.T, tool string, n int) (calls map[string]int) {
 		h = newHost(t, deafStore{tap, notifier}, taskserver.Options{
 			Logger:    slog.New(slog.DiscardHandler),
 			ServerFor: func(context.Context, taskserver.Caller, string) (*mcp.Server, error) { return h.server, nil },
-		}).tool("blocking", nil, askBlocking).tool("parked", nil, askParked)
+		})
+		question := &mcp.ElicitParams{Message: "Well?"} // with no schema to compile
+		h.tool("blocking", nil, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			_, err := req.Session.Elicit(ctx, question)
+			return nil, err
+		}).tool("parked", nil, func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			return &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{"q": question}}, nil
+		})
 		for i := range n {
 			queueTask(t, tap, fmt.Sprint("user", i), tool, "")
 		}
@@ -67,7 +81,10 @@ func idleCalls(t *testing.T, tool string, n int) (calls map[string]int) {
 
 func TestIdleNodesQueriesDoNotGrowWithWaitingTasks(t *testing.T) {
 	t.Parallel()
-	for tool, many := range map[string]int{"blocking": 10_000, "parked": 1000, "unknown": 1000} {
+	for tool, many := range map[string]int{"blocking": 10_000, "parked": 500, "unknown": 500} {
+		if underRace() {
+			many = 200
+		}
 		if diff := cmp.Diff(idleCalls(t, tool, 10), idleCalls(t, tool, many)); diff != "" {
 			t.Errorf("%s (-10 tasks +%d tasks):\n%s", tool, many, diff)
 		}

@@ -57,6 +57,17 @@ func TestWhatPromotesALazyCall(t *testing.T) {
 	wantText(t, alice, alice.Start(t, "handoff", nil), "outside")
 }
 
+func TestProgressFromBeforeThePromotionIsKept(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, nil, taskserver.Options{}).tool("work", afterAnHour, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		_ = req.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: req.Params.GetProgressToken(), Message: "half way"})
+		return askBlocking(ctx, req)
+	}).serve(nil)
+	if task := h.as("alice").Await(t, h.as("alice").Start(t, "work", nil), "input_required"); task.Get("statusMessage").Str != "half way" {
+		t.Errorf("got %s", task.Raw)
+	}
+}
+
 func TestLazyCallChecksIdentityAndQuotaFirst(t *testing.T) {
 	t.Parallel()
 	tool := newGatedTool()

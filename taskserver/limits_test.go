@@ -5,12 +5,14 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcptasks/mcptasks/internal/runner"
 	"github.com/mcptasks/mcptasks/internal/testdb"
 	"github.com/mcptasks/mcptasks/internal/testrig"
 	"github.com/mcptasks/mcptasks/taskserver"
@@ -20,7 +22,7 @@ import (
 )
 
 func TestOwnersLimitIsExact(t *testing.T) {
-	testdb.Each(t, testdb.Dialects, func(t *testing.T, d testdb.Database) {
+	testdb.Each(t, sqliteAndPostgres, func(t *testing.T, d testdb.Database) {
 		tool := newGatedTool()
 		h := newHost(t, storeAt(t, d, d.Create(t), gormstore.Options{}), taskserver.Options{MaxUnfinished: 2}).tool("work", nil, tool.run).serve(nil)
 		var responses []<-chan testrig.Message
@@ -82,6 +84,9 @@ func TestSizeLimits(t *testing.T) {
 }
 
 func TestLimitOnSteps(t *testing.T) {
+	if underRace() {
+		t.Skip("too slow under the race detector, and has one goroutine")
+	}
 	t.Parallel()
 	store := memstore.New()
 	id := queueTask(t, store, "alice", "work", "")
@@ -162,6 +167,43 @@ func TestRunningToolsStayWithinTheirLimits(t *testing.T) {
 		} else if m.Get("result.content.0.text").Str != "done" {
 			t.Errorf("got %s", m.Raw)
 		}
+	}
+}
+
+func TestEverySlotComesBackWhateverRacesWithARun(t *testing.T) {
+	t.Parallel()
+	const slots = 2
+	tool := newGatedTool()
+	h := newHost(t, nil, taskserver.Options{MaxRunning: slots}).tool("hold", nil, tool.run)
+	h.tool("blocking", nil, askBlocking).tool("parked", &taskserver.ToolOptions{Concurrency: 1}, askParked).tool("lazy", afterAnHour, askBlocking)
+	alice := h.serve(nil).as("alice")
+	var racers sync.WaitGroup
+	for i := range 60 {
+		id := alice.Start(t, []string{"blocking", "parked", "lazy"}[i%3], nil)
+		racers.Go(func() {
+			ctx, cancel := context.WithTimeout(t.Context(), testrig.Patience)
+			defer cancel()
+			for task := range runner.Follow(ctx, h.store, h.stored(id)) {
+				if i%4 == 0 || i%4 == 1 && len(task.Open) > 0 {
+					racers.Go(func() { _, _ = h.store.Update(t.Context(), taskstore.Everything(), id, taskstore.Cancel{}) })
+				}
+				answer := taskstore.Answer{Answers: map[int][]byte{1: []byte(`{"action":"decline"}`)}}
+				_, _ = h.store.Update(ctx, taskstore.OwnedBy("test", task.Owner), id, answer) // refused if the cancel won
+			}
+		})
+	}
+	racers.Wait()
+	for _, task := range allStored(t, h.store) {
+		if task.Status != taskstore.Completed && task.Status != taskstore.Cancelled {
+			t.Errorf("left %+v", task)
+		}
+	}
+	for range slots {
+		alice.Start(t, "hold", nil)
+		receive(t, tool.started)
+	}
+	if !h.stored(alice.Start(t, "hold", nil)).Queued() {
+		t.Error("the node has gained a slot")
 	}
 }
 

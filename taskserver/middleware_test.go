@@ -34,7 +34,20 @@ var redactSecrets = roundToolCalls(func(ctx context.Context, next func(context.C
 	return res, err
 })
 
-const middlewareTimeout = 300 * time.Millisecond
+const middlewareTimeout = 500 * time.Millisecond
+
+// timeoutKey leads to the select kind's timer, which the tool itself fires, so that
+// no load on the machine can fire it sooner.
+type timeoutKey struct{}
+
+func overrunning(f toolFunc) toolFunc {
+	return func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		if timeout, ok := ctx.Value(timeoutKey{}).(chan struct{}); ok {
+			close(timeout)
+		}
+		return f(ctx, req)
+	}
+}
 
 // timeoutMiddleware is the two ways in which hosts write one.
 var timeoutMiddleware = map[string]mcp.Middleware{
@@ -49,16 +62,16 @@ var timeoutMiddleware = map[string]mcp.Middleware{
 	}),
 	"select": roundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
 		var res mcp.Result
-		done := make(chan error, 1)
+		done, timeout := make(chan error, 1), make(chan struct{})
 		go func() {
 			var err error
-			res, err = next(ctx)
+			res, err = next(context.WithValue(ctx, timeoutKey{}, timeout))
 			done <- err
 		}()
 		select {
 		case err := <-done:
 			return res, err
-		case <-time.After(middlewareTimeout):
+		case <-timeout:
 			return nil, errors.New("timed out")
 		}
 	}),
@@ -66,17 +79,17 @@ var timeoutMiddleware = map[string]mcp.Middleware{
 
 func TestMiddlewareRedactsButDoesNotTimeOutATask(t *testing.T) {
 	t.Parallel()
-	slow := func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+	slow := overrunning(func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		case <-time.After(3 * middlewareTimeout):
+		case <-time.After(2 * middlewareTimeout):
 		}
 		if _, has := ctx.Deadline(); has {
 			return nil, errors.New("the context has a deadline")
 		}
 		return text("the secret"), nil
-	}
+	})
 	resumed := func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		if req.Params.RequestState == "" {
 			return &mcp.CallToolResult{RequestState: "again"}, nil
@@ -123,7 +136,7 @@ func TestMiddlewareTimesOutACallThatIsNoTask(t *testing.T) {
 	t.Parallel()
 	tool := newGatedTool()
 	for kind, timeout := range timeoutMiddleware {
-		h := newHost(t, nil, taskserver.Options{}).tool("work", nil, tool.run)
+		h := newHost(t, nil, taskserver.Options{}).tool("work", nil, overrunning(tool.run))
 		h.server.AddReceivingMiddleware(timeout)
 		if m := withoutTasks(h.serve(nil).as("alice")).Send(t, "tools/call", toolCall("work")); m.Get("error.message").Str != "timed out" {
 			t.Errorf("%s: got %s", kind, m.Raw)

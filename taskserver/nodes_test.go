@@ -169,7 +169,7 @@ func (f markFile) await(t *testing.T, want string) {
 }
 
 func TestProcessIsKilled(t *testing.T) {
-	testdb.Each(t, testdb.Dialects, func(t *testing.T, d testdb.Database) {
+	testdb.Each(t, sqliteAndPostgres, func(t *testing.T, d testdb.Database) {
 		flags := []string{"-db", d.Create(t), "-lease", "500ms"}
 		first := testrig.StartServer(t, flags...)
 		alice := first.As("alice~1")

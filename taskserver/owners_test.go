@@ -13,12 +13,14 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/auth"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/internal/testdb"
 	"github.com/mcptasks/mcptasks/internal/testrig"
+	"github.com/mcptasks/mcptasks/taskclient"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
@@ -86,6 +88,30 @@ func TestCallerWithNoIdentity(t *testing.T) {
 	for _, user := range []string{"anonymous", "local", taskstore.Anonymous().String()} {
 		if m := open.as(user).Send(t, "tasks/get", object{"taskId": id}); m.Code() != -32602 {
 			t.Errorf("user %q reaches an anonymous task: %s", user, m.Raw)
+		}
+	}
+}
+
+func TestLocalUserIsNoHTTPCaller(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, nil, taskserver.Options{Anonymous: true}).tool("work", nil, func(_ context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		if req.Params.RequestState == "" {
+			return &mcp.CallToolResult{RequestState: "again"}, nil
+		}
+		return &mcp.CallToolResult{IsError: req.Extra != nil}, nil // as the SDK gives none on stdio
+	}).serve(nil)
+	session, err := taskclient.Connect(t.Context(), mcp.NewClient(&mcp.Implementation{Name: "test"}, nil), inMemory(h.tasks, h.server), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer session.Close()
+	if res, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "work"}); err != nil || res.IsError {
+		t.Fatalf("got %+v, %v", res, err)
+	}
+	id := allStored(t, h.store)[0].ID
+	for _, token := range []string{"~anonymous", "local", taskstore.Local().String()} {
+		if m := h.as(token).Send(t, "tasks/get", object{"taskId": id}); m.Code() != -32602 {
+			t.Errorf("%q reaches the local user's task: %s", token, m.Raw)
 		}
 	}
 }
@@ -179,8 +205,8 @@ func (h *tenantHost) in(tenant string) testrig.Client {
 	return testrig.Client{URL: h.url, Header: http.Header{"X-Tenant": {tenant}, "X-User": {"alice"}}}
 }
 
+// Not parallel, since it collects garbage again and again.
 func TestServerPerRequest(t *testing.T) {
-	t.Parallel()
 	h := newTenantHost(t, nil, taskserver.Options{})
 	for _, tenant := range []string{"north", "south"} {
 		id := h.in(tenant).Start(t, "whoami", nil)
@@ -226,7 +252,7 @@ func queueTask(t *testing.T, store taskstore.TaskStore, user, tool, value string
 	}
 	task, err := store.Create(t.Context(), taskstore.NewTask{
 		ID: taskstore.NewID(), Service: "test", Owner: owner, Tool: tool, Call: storedCall(t, value),
-		Retention: testrig.Patience, MaxAge: 10 * testrig.Patience, MaxUnfinished: 1 << 20,
+		Retention: time.Hour, MaxAge: 9 * time.Minute, MaxUnfinished: 1 << 20,
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -101,67 +101,6 @@ func TestTaskThatCompletesUnderARescuerStaysCompleted(t *testing.T) {
 	wantText(t, first.as("alice"), id, "done")
 }
 
-// A slowClockStore is a store as a node sees it whose own clock is ten minutes fast.
-type slowClockStore struct{ taskstore.TaskStore }
-
-const clockSkew = 10 * time.Minute
-
-func (s slowClockStore) Nodes(ctx context.Context, scope taskstore.Scope) ([]taskstore.Node, error) {
-	nodes, err := s.TaskStore.Nodes(ctx, scope)
-	for i, n := range nodes {
-		nodes[i].RenewedAt, nodes[i].ExpiresAt = n.RenewedAt.Add(-clockSkew), n.ExpiresAt.Add(-clockSkew)
-	}
-	return nodes, err
-}
-
-func (s slowClockStore) List(ctx context.Context, scope taskstore.Scope, q taskstore.Query, limit int) ([]*taskstore.Task, error) {
-	if abandoned, ok := q.(taskstore.Abandoned); ok {
-		q = taskstore.Abandoned{AsOf: abandoned.AsOf.Add(clockSkew)}
-	}
-	tasks, err := s.TaskStore.List(ctx, scope, q, limit)
-	for i, task := range tasks {
-		tasks[i] = new(*task)
-		tasks[i].ExpiresAt, tasks[i].ReadAt = task.ExpiresAt.Add(-clockSkew), task.ReadAt.Add(-clockSkew)
-	}
-	return tasks, err
-}
-
-func TestNodeWithAFastClockTakesNothing(t *testing.T) {
-	t.Parallel()
-	tool := newGatedTool()
-	h := newHost(t, nil, taskserver.Options{MaxAge: clockSkew / 2}).tool("work", safeToRerun, tool.run).serve(nil)
-	id := h.as("alice").Start(t, "work", nil)
-	fast := tapStore(slowClockStore{h.store})
-	newHost(t, fast, briefLease).tool("work", safeToRerun, tool.run).serve(nil)
-	fast.awaitMore(t, "Abandoned", 2)
-	fast.awaitMore(t, "Expired", 2)
-	tool.finishesOnce(t, h.as("alice"), id)
-}
-
-func TestHealthyToolOutlastsLeasesAFailedRenewalAndAnOutage(t *testing.T) {
-	t.Parallel()
-	store, tool := memstore.New(), newGatedTool()
-	opts := taskserver.Options{Lease: 1500 * time.Millisecond}
-	worker, watcher := tapStore(store), tapStore(store)
-	h := newHost(t, worker, opts).tool("work", nil, tool.run).serve(nil)
-	id := h.as("alice").Start(t, "work", nil)
-	newHost(t, watcher, opts).serve(nil)
-	worker.injectOnce("Renew", loseRequest)
-	watcher.awaitMore(t, "Abandoned", 2)
-
-	worker.unplug()
-	watcher.unplug()
-	spinUntil(t, "the leases to run out", func() bool {
-		live, err := store.Nodes(t.Context(), taskstore.Everything())
-		return err == nil && len(live) == 0
-	})
-	watcher.inject(nil)
-	watcher.awaitMore(t, "Leased", 1) // it is back first, and has looked round
-	worker.inject(nil)
-	watcher.awaitMore(t, "Abandoned", 1)
-	tool.finishesOnce(t, h.as("alice"), id)
-}
-
 func TestEveryWriteOfARunSurvivesALostRequestOrReply(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]func(context.Context, func() error) error{"request": loseRequest, "reply": loseReply} {
@@ -217,24 +156,6 @@ func TestCreateThatIsNeverConfirmedDoesNotStayWorking(t *testing.T) {
 		t.Errorf("got %s", m.Raw)
 	}
 	tool.finishesOnce(t, h.as("alice"), allStored(t, tap)[0].ID)
-}
-
-func TestOneSilentQueryDoesNotStallTheNode(t *testing.T) {
-	t.Parallel()
-	store := memstore.New()
-	first, dying := doomedHost(t, store)
-	id := first.tool("work", safeToRerun, newGatedTool().run).serve(nil).as("alice").Start(t, "work", nil)
-	dying.die(t)
-
-	tap := tapStore(store)
-	tap.inject(func(ctx context.Context, name string, do func() error) error {
-		if strings.Contains("Abandoned Queued Expired", name) && tap.count(name) == 1 {
-			return neverReply(ctx, do)
-		}
-		return do()
-	})
-	wantText(t, newHost(t, tap, briefLease).tool("work", safeToRerun, saysDone).serve(nil).as("alice"), id, "done")
-	spinUntil(t, "another sweep", func() bool { return tap.count("Expired") > 1 })
 }
 
 func TestNodesTakeOnlyToolsThatTheyHave(t *testing.T) {

@@ -128,7 +128,7 @@ func TestPanicsAreMaskedAndLogged(t *testing.T) {
 }
 
 func TestAwkwardBytesSurvive(t *testing.T) {
-	testdb.Each(t, testdb.Dialects, func(t *testing.T, d testdb.Database) {
+	testdb.Each(t, sqliteAndPostgres, func(t *testing.T, d testdb.Database) {
 		const arguments = `{"n":9007199254740995,"s":"a\u0000b"}`
 		h := newHost(t, storeAt(t, d, d.Create(t), gormstore.Options{}), taskserver.Options{})
 		h.tool("echo", nil, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {

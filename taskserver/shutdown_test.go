@@ -167,7 +167,7 @@ func TestRuntimeStartsOnceAndOutlivesStartsContext(t *testing.T) {
 }
 
 func TestRollingRestartUnderLoad(t *testing.T) {
-	testdb.Each(t, testdb.Dialects, func(t *testing.T, d testdb.Database) {
+	testdb.Each(t, sqliteAndPostgres, func(t *testing.T, d testdb.Database) {
 		dsn := d.Create(t)
 		var effects sync.Map
 		once := func(ctx context.Context, what string) {

@@ -1,0 +1,185 @@
+package taskserver_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/mcptasks/mcptasks/taskserver"
+	"github.com/mcptasks/mcptasks/taskstore"
+	"github.com/mcptasks/mcptasks/taskstore/memstore"
+)
+
+// These tests run on synctest's clock, so they have the default lease and exact times.
+
+const defaultLease = 30 * time.Second
+
+// clockedNode starts a node with no HTTP, whose tool "work" is f.
+func clockedNode(t *testing.T, store taskstore.TaskStore, opts *taskserver.ToolOptions, f toolFunc) (*host, *tappedStore) {
+	t.Helper()
+	tap := tapStore(store)
+	h := newHost(t, tap, taskserver.Options{Logger: new(logRecorder).logger()}).tool("work", opts, f)
+	if err := h.tasks.Start(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = h.stopNow() })
+	synctest.Wait()
+	return h, tap
+}
+
+// completesInOneRun lets the tool through, and checks the store's one task.
+func (g *gatedTool) completesInOneRun(t *testing.T, store taskstore.TaskStore) {
+	t.Helper()
+	close(g.proceed)
+	synctest.Wait()
+	if task := allStored(t, store)[0]; task.Status != taskstore.Completed || g.runs.Load() != 1 {
+		t.Errorf("after %d runs the task is %s: %s", g.runs.Load(), task.Status, task.Message)
+	}
+}
+
+func TestDeadNodesTasksAreRecoveredWithinOneAndAHalfLeases(t *testing.T) {
+	t.Parallel()
+	// The last case is more than a page.
+	for lived, tasks := range map[time.Duration]int{0: 1, time.Second: 1, 7 * time.Second: 1, 45 * time.Second: 600} {
+		synctest.Test(t, func(t *testing.T) {
+			store, tool := memstore.New(), newGatedTool()
+			tool.started, tool.stopped = make(chan context.Context, tasks), make(chan error, tasks)
+			for range tasks {
+				queueTask(t, store, "alice", "work", "")
+			}
+			_, tap := clockedNode(t, store, safeToRerun, tool.run)
+			time.Sleep(lived / 2)
+			clockedNode(t, store, safeToRerun, saysDone)
+			time.Sleep(lived / 2)
+			tap.die(t)
+			time.Sleep(defaultLease / 2)
+			if len(tool.stopped) > 0 {
+				t.Error("tasks were taken while their lease held")
+			}
+			time.Sleep(defaultLease)
+			for _, task := range allStored(t, store) {
+				if task.Status != taskstore.Completed || task.Crashes != 1 {
+					t.Fatalf("a node that lived %v left %+v", lived, task)
+				}
+			}
+		})
+	}
+}
+
+func TestHealthyToolOutlastsLeasesAndAFailedRenewal(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		store, tool := memstore.New(), newGatedTool()
+		queueTask(t, store, "alice", "work", "")
+		_, worker := clockedNode(t, store, safeToRerun, tool.run)
+		clockedNode(t, store, safeToRerun, tool.run)
+		for _, fault := range []func(context.Context, func() error) error{loseRequest, loseReply, neverReply} {
+			time.Sleep(2 * defaultLease)
+			worker.injectOnce("Renew", fault)
+		}
+		time.Sleep(2 * defaultLease)
+		tool.completesInOneRun(t, store)
+	})
+}
+
+func TestNodeThatIsBackFirstWaitsALeaseForTheOthers(t *testing.T) {
+	t.Parallel()
+	for name, away := range map[string]func(t *testing.T, store taskstore.TaskStore) (comeBack func()){
+		"a start": func(t *testing.T, store taskstore.TaskStore) func() {
+			return func() { clockedNode(t, store, nil, saysDone) }
+		},
+		"an outage": func(t *testing.T, store taskstore.TaskStore) func() {
+			_, tap := clockedNode(t, store, nil, saysDone)
+			tap.unplug()
+			return func() { tap.inject(nil) }
+		},
+		"a sleep": func(t *testing.T, store taskstore.TaskStore) func() {
+			_, tap := clockedNode(t, store, nil, saysDone)
+			awake := make(chan struct{})
+			tap.injectOnce("Renew", func(_ context.Context, do func() error) error { <-awake; return do() })
+			return func() { close(awake) }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				store, tool := memstore.New(), newGatedTool()
+				queueTask(t, store, "alice", "work", "")
+				_, worker := clockedNode(t, store, nil, tool.run)
+				comeBack := away(t, store)
+				worker.unplug()
+				time.Sleep(3 * defaultLease)
+				comeBack()
+				time.Sleep(defaultLease * 9 / 10)
+				worker.inject(nil)
+				time.Sleep(2 * defaultLease)
+				tool.completesInOneRun(t, store)
+			})
+		})
+	}
+}
+
+// A slowClockStore is a store as a node sees it whose own clock is ten minutes fast.
+type slowClockStore struct{ taskstore.TaskStore }
+
+const clockSkew = 10 * time.Minute
+
+func (s slowClockStore) Nodes(ctx context.Context, scope taskstore.Scope) ([]taskstore.Node, error) {
+	nodes, err := s.TaskStore.Nodes(ctx, scope)
+	for i, n := range nodes {
+		nodes[i].RenewedAt, nodes[i].ExpiresAt = n.RenewedAt.Add(-clockSkew), n.ExpiresAt.Add(-clockSkew)
+	}
+	return nodes, err
+}
+
+func (s slowClockStore) List(ctx context.Context, scope taskstore.Scope, q taskstore.Query, limit int) ([]*taskstore.Task, error) {
+	if abandoned, ok := q.(taskstore.Abandoned); ok {
+		q = taskstore.Abandoned{AsOf: abandoned.AsOf.Add(clockSkew)}
+	}
+	tasks, err := s.TaskStore.List(ctx, scope, q, limit)
+	for i, task := range tasks {
+		tasks[i] = new(*task)
+		tasks[i].ExpiresAt, tasks[i].ReadAt = task.ExpiresAt.Add(-clockSkew), task.ReadAt.Add(-clockSkew)
+	}
+	return tasks, err
+}
+
+func TestNodeWithAFastClockTakesNothing(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		store, tool := memstore.New(), newGatedTool()
+		queueTask(t, store, "alice", "work", "") // whose maximum age is under the skew
+		clockedNode(t, store, safeToRerun, tool.run)
+		_, fast := clockedNode(t, slowClockStore{store}, safeToRerun, tool.run)
+		time.Sleep(3 * defaultLease)
+		if fast.count("Abandoned") == 0 || fast.count("Expired") == 0 {
+			t.Error("the node never looked")
+		}
+		tool.completesInOneRun(t, store)
+	})
+}
+
+func TestOneSilentQueryDoesNotStallTheNode(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		store := memstore.New()
+		queueTask(t, store, "alice", "work", "")
+		_, dying := clockedNode(t, store, safeToRerun, newGatedTool().run)
+		dying.die(t)
+		_, tap := clockedNode(t, store, safeToRerun, saysDone)
+		tap.mu.Lock()
+		clear(tap.calls)
+		tap.mu.Unlock()
+		tap.inject(func(ctx context.Context, name string, do func() error) error {
+			if strings.Contains("Abandoned Leased Queued Parts Expired", name) && tap.count(name) == 1 {
+				return neverReply(ctx, do)
+			}
+			return do()
+		})
+		time.Sleep(4 * defaultLease)
+		if task := allStored(t, store)[0]; task.Status != taskstore.Completed || tap.count("Expired") < 2 {
+			t.Errorf("after %d sweeps the task is %+v", tap.count("Expired"), task)
+		}
+	})
+}
