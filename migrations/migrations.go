@@ -10,7 +10,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"hash/fnv"
+	"strings"
 
 	"gorm.io/gorm"
 
@@ -79,8 +79,8 @@ func wrap(err error) error {
 }
 
 // migrate moves the schema to the version that target gives for the current
-// one. All of it happens on one connection, in one transaction that holds the
-// lock, so it needs no pool of two and no session state.
+// one. All of it happens on the connection that holds the lock, so it needs no
+// pool of two.
 func migrate(ctx context.Context, gormDB *gorm.DB, opts *Options, target func(version int) (int, error)) error {
 	o := opts.orDefault()
 	db, err := sqldb.From(gormDB, o.Schema, o.Table)
@@ -108,39 +108,6 @@ func migrate(ctx context.Context, gormDB *gorm.DB, opts *Options, target func(ve
 	}))
 }
 
-func locked(ctx context.Context, db *sqldb.DB, do func(*sql.Conn) error) (err error) {
-	conn, err := db.Pool.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	begin := "BEGIN IMMEDIATE"
-	if db.Dialect == sqldb.Postgres {
-		// Read committed, to see what the lock's last holder did. The lock leaves out
-		// the schema, which one process may name and another find on its search path.
-		begin = "BEGIN ISOLATION LEVEL READ COMMITTED; " + advisoryLock(db.Table)
-	}
-	defer func() {
-		if err != nil {
-			_, _ = conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK") // fails if it never began
-		}
-	}()
-	if _, err := conn.ExecContext(ctx, begin); err != nil {
-		return err
-	}
-	if err := do(conn); err != nil {
-		return err
-	}
-	_, err = conn.ExecContext(ctx, "COMMIT")
-	return err
-}
-
-func advisoryLock(name string) string {
-	h := fnv.New64a()
-	_, _ = h.Write([]byte("mcptasks " + name))
-	return fmt.Sprintf("SELECT pg_advisory_xact_lock(%d)", h.Sum64()>>1)
-}
-
 func apply(ctx context.Context, l sqldb.Layout, conn *sql.Conn, version, wanted int) error {
 	if version == 0 && wanted > 0 && l.Schema != "" {
 		if err := ensureSchema(ctx, l, conn); err != nil {
@@ -148,13 +115,26 @@ func apply(ctx context.Context, l sqldb.Layout, conn *sql.Conn, version, wanted 
 		}
 	}
 	for ; version < wanted; version++ {
-		if _, err := conn.ExecContext(ctx, render(l, version+1, "up")); err != nil {
+		if err := run(ctx, l, conn, render(l, version+1, "up")); err != nil {
 			return fmt.Errorf("applying version %d: %w", version+1, err)
 		}
 	}
 	for ; version > wanted; version-- {
-		if _, err := conn.ExecContext(ctx, render(l, version, "down")); err != nil {
+		if err := run(ctx, l, conn, render(l, version, "down")); err != nil {
 			return fmt.Errorf("undoing version %d: %w", version, err)
+		}
+	}
+	return nil
+}
+
+func run(ctx context.Context, l sqldb.Layout, conn *sql.Conn, script string) error {
+	statements := []string{script}
+	if l.Dialect == sqldb.MySQL { // its driver takes one at a time
+		statements = strings.Split(strings.TrimSpace(script), ";\n")
+	}
+	for _, statement := range statements {
+		if _, err := conn.ExecContext(ctx, statement); err != nil {
+			return err
 		}
 	}
 	return nil

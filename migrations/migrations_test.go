@@ -85,7 +85,8 @@ func TestCustomNames(t *testing.T) {
 
 func TestBadNames(t *testing.T) {
 	for _, c := range []struct{ dialect, schema, table, want string }{
-		{"oracle", "", "", "not supported"},
+		{"sqlserver", "", "", `"sqlserver" dialect is not supported`},
+		{"mysql", "app", "", "the DSN names the database"},
 		{"postgres", "", "app.tasks", "give the schema on its own"},
 		{"postgres", "", `a"b`, "table name"},
 		{"postgres", "", strings.Repeat("a", 49), "at most 48"},
@@ -153,6 +154,8 @@ func TestScriptsInAnotherTool(t *testing.T) {
 func TestEightProcessesAtOnce(t *testing.T) {
 	if job := strings.Split(os.Getenv("MIGRATOR"), "\n"); len(job) > 1 {
 		db := testdb.Named(job[0]).Open(t, job[1])
+		pool, _ := db.DB()
+		pool.SetMaxOpenConns(1)
 		fmt.Println("ready")
 		_, _ = io.ReadAll(os.Stdin)
 		check(t, migrations.Up(t.Context(), db, &migrations.Options{Schema: job[2]}))
@@ -160,7 +163,7 @@ func TestEightProcessesAtOnce(t *testing.T) {
 		check(t, err)
 		return
 	}
-	testdb.Each(t, []testdb.Database{testdb.SQLite, testdb.Glebarez, testdb.Postgres, testdb.PgBouncer}, func(t *testing.T, d testdb.Database) {
+	testdb.Each(t, []testdb.Database{testdb.SQLite, testdb.Glebarez, testdb.Postgres, testdb.PgBouncer, testdb.MySQL}, func(t *testing.T, d testdb.Database) {
 		dsn := d.Create(t)
 		gate, opener, err := os.Pipe()
 		check(t, err)

@@ -23,6 +23,11 @@ var catalogs = map[sqldb.Dialect]string{
 		SELECT concat_ws(' ', table_schema, table_name, ordinal_position, column_name, data_type, collation_name, is_nullable, column_default)
 		FROM information_schema.columns WHERE table_schema NOT IN ('pg_catalog', 'information_schema')
 		UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname <> 'pg_catalog'`,
+	sqldb.MySQL: `
+		SELECT concat_ws(' ', table_name, ordinal_position, column_name, column_type, is_nullable, column_default, extra)
+		FROM information_schema.columns WHERE table_schema = DATABASE()
+		UNION ALL SELECT concat_ws(' ', table_name, index_name, non_unique, seq_in_index, column_name, sub_part)
+		FROM information_schema.statistics WHERE table_schema = DATABASE()`,
 	sqldb.SQLite: `
 		SELECT printf('%s %d %s %s %d %s %d', m.name, c.cid, c.name, lower(c.type), c."notnull", c.dflt_value, c.pk)
 		FROM sqlite_master m, pragma_table_info(m.name) c WHERE m.type = 'table'
@@ -51,7 +56,7 @@ func autoMigrate(t *testing.T, db *gorm.DB, table string) {
 var changesSchema = regexp.MustCompile(`\] (ALTER|CREATE|DROP) .*`)
 
 func TestModelsEqualTheSQL(t *testing.T) {
-	testdb.Each(t, []testdb.Database{testdb.SQLite, testdb.Glebarez, testdb.Postgres}, func(t *testing.T, d testdb.Database) {
+	testdb.Each(t, []testdb.Database{testdb.SQLite, testdb.Glebarez, testdb.Postgres, testdb.MySQL}, func(t *testing.T, d testdb.Database) {
 		for _, table := range []string{"", "jobs"} {
 			var logged strings.Builder
 			open := func() *gorm.DB {

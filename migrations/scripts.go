@@ -21,7 +21,8 @@ type Script struct {
 }
 
 // Scripts returns every version's SQL, oldest first, for a host that migrates
-// with its own tool. dialect is a GORM dialect name: "postgres" or "sqlite".
+// with its own tool. dialect is a GORM dialect name: "postgres", "mysql" or
+// "sqlite".
 func Scripts(dialect string, opts *Options) ([]Script, error) {
 	o := opts.orDefault()
 	layout, err := sqldb.NewLayout(dialect, o.Schema, o.Table)

@@ -16,18 +16,20 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/redis/go-redis/v9"
+	"gorm.io/driver/mysql"
 	"gorm.io/driver/postgres"
 	"gorm.io/driver/sqlite"
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
+	"github.com/mcptasks/mcptasks/internal/dburl/mysqlurl"
 	"github.com/mcptasks/mcptasks/internal/sqldb"
 	"github.com/mcptasks/mcptasks/signalbus"
 	"github.com/mcptasks/mcptasks/signalbus/pgbus"
 	"github.com/mcptasks/mcptasks/signalbus/redisbus"
 )
 
-const choices = "give a SQLite file or a postgres:// URL"
+const choices = "give a SQLite file, or a postgres:// or mysql:// URL"
 
 var (
 	schemeOf = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*)://`)
@@ -74,6 +76,8 @@ func parse(address string) (string, sqldb.Dialect, error) {
 		return "", "", errors.New("the database URL is ambiguous: in its values, write @ as %40, / as %2F, ? as %3F and # as %23")
 	case scheme == "postgres", scheme == "postgresql":
 		return address, sqldb.Postgres, checkPostgres(address)
+	case scheme == "mysql", scheme == "mariadb":
+		return address, sqldb.MySQL, nil
 	}
 	return "", "", fmt.Errorf("%s:// is not supported: %s", scheme, choices)
 }
@@ -89,7 +93,8 @@ func checkPostgres(address string) error {
 	return errors.New("the database URL is malformed at or after its password: percent-encode any punctuation there, such as % as %25")
 }
 
-// Open opens a postgres:// URL or a SQLite file, which it creates if need be.
+// Open opens a postgres:// or mysql:// URL, or a SQLite file, which it creates if
+// need be.
 func Open(address string) (*gorm.DB, error) { return open(address, true) }
 
 // OpenExisting is [Open], but reports [fs.ErrNotExist] for a SQLite file that is
@@ -105,6 +110,12 @@ func open(address string, create bool) (*gorm.DB, error) {
 	switch dialect {
 	case sqldb.Postgres:
 		dialector = postgres.Open(address)
+	case sqldb.MySQL:
+		pool, err := mysqlurl.Open(address)
+		if err != nil {
+			return nil, err
+		}
+		dialector = mysql.New(mysql.Config{Conn: pool})
 	case sqldb.SQLite:
 		dialector = sqlite.Open(address)
 		if _, err := os.Stat(sqliteFile(address)); !create && errors.Is(err, fs.ErrNotExist) {

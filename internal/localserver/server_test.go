@@ -75,7 +75,9 @@ func TestTakenPortIsRetried(t *testing.T) {
 	pooler := testenv.PgBouncer(t, postgres.URL)
 	offer()
 	redis := testenv.OwnRedis(t)
-	for _, server := range []*localserver.Server{postgres, pooler, redis} {
+	offer()
+	mariadb := testenv.OwnMariaDB(t)
+	for _, server := range []*localserver.Server{postgres, pooler, redis, mariadb} {
 		if server.Addr == taken.Addr().String() || !listening(server.Addr) {
 			t.Errorf("%s is not on a port of its own", server.URL)
 		}

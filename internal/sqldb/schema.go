@@ -14,7 +14,10 @@ type Querier interface {
 // HasTable reports whether our table with that suffix exists.
 func (l Layout) HasTable(ctx context.Context, q Querier, suffix string) (bool, error) {
 	query, args := `SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE`, []any{l.Table + suffix}
-	if l.Dialect == Postgres {
+	switch l.Dialect {
+	case MySQL:
+		query = `SELECT count(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = ?`
+	case Postgres:
 		// Not to_regclass, whose cache can miss what was committed while this
 		// transaction waited for its lock.
 		query = `SELECT count(*) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace

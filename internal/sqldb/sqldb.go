@@ -8,6 +8,7 @@ package sqldb
 import (
 	"cmp"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"regexp"
@@ -28,6 +29,7 @@ type Dialect string
 
 // The supported dialects.
 const (
+	MySQL    Dialect = "mysql" // and MariaDB
 	Postgres Dialect = "postgres"
 	SQLite   Dialect = "sqlite"
 )
@@ -49,14 +51,16 @@ var (
 func NewLayout(dialect, schema, table string) (Layout, error) {
 	l := Layout{Dialect(dialect), schema, cmp.Or(table, DefaultTable)}
 	switch {
-	case l.Dialect != Postgres && l.Dialect != SQLite:
-		return l, fmt.Errorf("the %q dialect is not supported: use postgres or sqlite", dialect)
+	case l.Dialect != Postgres && l.Dialect != SQLite && l.Dialect != MySQL:
+		return l, fmt.Errorf("the %q dialect is not supported: use postgres, mysql or sqlite", dialect)
 	case strings.Contains(l.Table, "."):
 		return l, fmt.Errorf("table name %q has a dot: give the schema on its own", l.Table)
 	case !tableName.MatchString(l.Table):
 		return l, fmt.Errorf("table name %q must be at most 48 letters, digits, '_' and '-'", l.Table)
 	case !schemaName.MatchString(schema):
 		return l, fmt.Errorf("schema name %q must be at most 63 letters, digits, '_' and '-'", schema)
+	case schema != "" && l.Dialect == MySQL:
+		return l, fmt.Errorf("schema %q is set, but on mysql the DSN names the database", schema)
 	case schema != "" && l.Dialect != Postgres:
 		return l, fmt.Errorf("schema %q is set, but %s has no schemas", schema, dialect)
 	}
@@ -86,7 +90,19 @@ func (l Layout) Versions() string { return l.qualified(VersionsSuffix) }
 func (l Layout) Index(purpose string) string { return l.Quote("idx_" + l.Table + "_" + purpose) }
 
 // Quote quotes a name that [NewLayout] has checked.
-func (l Layout) Quote(name string) string { return `"` + name + `"` }
+func (l Layout) Quote(name string) string {
+	if l.Dialect == MySQL {
+		return "`" + name + "`"
+	}
+	return `"` + name + `"`
+}
+
+// Draft is where MySQL's tables are made before they take their names. No table
+// that [NewLayout] accepts can be there.
+func (l Layout) Draft() Layout {
+	l.Table += "$new"
+	return l
+}
 
 func (l Layout) qualified(suffix string) string {
 	if l.Schema == "" {
@@ -136,4 +152,9 @@ func From(db *gorm.DB, schema, table string) (*DB, error) {
 		return nil, fmt.Errorf("the *gorm.DB has no connection pool: %w", err)
 	}
 	return &DB{layout, pool}, nil
+}
+
+// Discard keeps a connection whose state is unknown from going back to its pool.
+func Discard(conn *sql.Conn) {
+	_ = conn.Raw(func(any) error { return driver.ErrBadConn })
 }

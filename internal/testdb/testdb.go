@@ -9,11 +9,13 @@ import (
 
 	glebarez "github.com/glebarez/sqlite"
 	_ "github.com/lib/pq" // registers the "postgres" driver
+	"gorm.io/driver/mysql"
 	"gorm.io/driver/postgres"
 	"gorm.io/driver/sqlite"
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
+	"github.com/mcptasks/mcptasks/internal/dburl/mysqlurl"
 	"github.com/mcptasks/mcptasks/internal/sqldb"
 	"github.com/mcptasks/mcptasks/internal/testenv"
 )
@@ -35,9 +37,10 @@ var (
 	Simple    = Database{"simple-protocol", sqldb.Postgres, testenv.Postgres, simpleProtocol}
 	PgBouncer = Database{"pgbouncer", sqldb.Postgres, pooled, simpleProtocol}
 	LibPQ     = Database{"libpq", sqldb.Postgres, testenv.Postgres, libPQ}
+	MySQL     = Database{"mysql", sqldb.MySQL, testenv.MySQL, mysqlByURL}
 
 	// All is every database, and Dialects is one for each dialect.
-	All      = []Database{SQLite, Glebarez, Postgres, Simple, PgBouncer, LibPQ}
+	All      = []Database{SQLite, Glebarez, Postgres, Simple, PgBouncer, LibPQ, MySQL}
 	Dialects = slices.CompactFunc(slices.Clone(All), func(a, b Database) bool { return a.Dialect == b.Dialect })
 )
 
@@ -51,6 +54,14 @@ func simpleProtocol(dsn string) gorm.Dialector {
 
 func libPQ(dsn string) gorm.Dialector {
 	return postgres.New(postgres.Config{DSN: dsn, DriverName: "postgres"})
+}
+
+func mysqlByURL(url string) gorm.Dialector {
+	pool, err := mysqlurl.Open(url)
+	if err != nil {
+		panic(err) // the URL is a test's own
+	}
+	return mysql.New(mysql.Config{Conn: pool})
 }
 
 // Named returns the database with that name.

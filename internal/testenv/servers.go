@@ -13,16 +13,19 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/mcptasks/mcptasks/internal/dburl/mysqlurl"
 	"github.com/mcptasks/mcptasks/internal/localserver"
 )
 
 const (
 	postgresVariable = "MCPTASKS_TEST_POSTGRES"
+	mysqlVariable    = "MCPTASKS_TEST_MYSQL"
 	redisVariable    = "MCPTASKS_TEST_REDIS"
 )
 
 var (
 	sharedPostgres = sharedServer(postgresVariable, localserver.Postgres)
+	sharedMySQL    = sharedServer(mysqlVariable, localserver.MariaDB)
 	sharedRedis    = sharedServer(redisVariable, localserver.Redis)
 )
 
@@ -57,12 +60,40 @@ func Postgres(t testing.TB) string {
 	if err != nil || !strings.HasPrefix(database.Scheme, "postgres") {
 		t.Fatalf("%s must be a URL like postgres://user@host:port/database", postgresVariable)
 	}
-	name := "mcptasks_test_" + strings.ToLower(rand.Text())
+	name := newDatabaseName()
 	check(t, execute(serverURL, "CREATE DATABASE "+name+" TEMPLATE template0"))
 	// A drop forces a checkpoint, which a throwaway server can do without.
 	if os.Getenv(postgresVariable) != "" {
 		t.Cleanup(func() { check(t, execute(serverURL, "DROP DATABASE "+name+" WITH (FORCE)")) })
 	}
+	database.Path = "/" + name
+	return database.String()
+}
+
+func newDatabaseName() string { return "mcptasks_test_" + strings.ToLower(rand.Text()) }
+
+// MySQL returns the mysql:// URL of a new, empty database. It is on the server
+// whose URL is in MCPTASKS_TEST_MYSQL, or else on a MariaDB that the test binary
+// shares.
+func MySQL(t testing.TB) string {
+	t.Helper()
+	serverURL := sharedMySQL(t)
+	server, err := mysqlurl.Open(serverURL)
+	if err != nil {
+		t.Fatalf("%s: %v", mysqlVariable, err)
+	}
+	server.SetMaxIdleConns(0)
+	name := newDatabaseName()
+	t.Cleanup(func() { _ = server.Close() })
+	_, err = server.Exec("CREATE DATABASE " + name)
+	check(t, err)
+	if os.Getenv(mysqlVariable) != "" {
+		t.Cleanup(func() {
+			_, err := server.Exec("DROP DATABASE " + name)
+			check(t, err)
+		})
+	}
+	database, _ := url.Parse(serverURL) // Open has parsed it
 	database.Path = "/" + name
 	return database.String()
 }
@@ -92,6 +123,13 @@ func Redis(t testing.TB) string {
 func OwnPostgres(t testing.TB, settings ...string) *localserver.Server {
 	t.Helper()
 	server, err := localserver.Postgres(t.Context(), settings...)
+	return own(t, server, err)
+}
+
+// OwnMariaDB starts a server that only this test uses, and so may crash.
+func OwnMariaDB(t testing.TB, settings ...string) *localserver.Server {
+	t.Helper()
+	server, err := localserver.MariaDB(t.Context(), settings...)
 	return own(t, server, err)
 }
 

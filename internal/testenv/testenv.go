@@ -3,7 +3,7 @@
 // A test that needs a program that is not installed is skipped with a message
 // that says what to install. Under CI=true it fails instead.
 //
-// A package that calls [Postgres], [Redis] or [Build] must have
+// A package that calls [Postgres], [MySQL], [Redis] or [Build] must have
 //
 //	func TestMain(m *testing.M) { testenv.Main(m) }
 package testenv

@@ -4,28 +4,21 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"gorm.io/driver/postgres"
-	"gorm.io/driver/sqlite"
-	"gorm.io/gorm"
-
-	"github.com/mcptasks/mcptasks/internal/testenv"
-	"github.com/mcptasks/mcptasks/migrations"
+	"github.com/mcptasks/mcptasks/internal/testdb"
 	"github.com/mcptasks/mcptasks/taskstore"
-	"github.com/mcptasks/mcptasks/taskstore/gormstore"
 )
 
 // BenchmarkLifecycle is for profiling the store alone; bench/ compares it with others.
 func BenchmarkLifecycle(b *testing.B) {
-	for _, database := range []string{"sqlite", "postgres"} {
+	for _, d := range testdb.Dialects {
 		for _, callers := range []int{1, 64} {
-			b.Run(fmt.Sprintf("%s/%d", database, callers), func(b *testing.B) {
-				store := benchStore(b, database)
+			b.Run(fmt.Sprintf("%s/%d", d.Name, callers), func(b *testing.B) {
+				store, _ := fresh(b, d)
 				var started atomic.Int64
 				var wg sync.WaitGroup
 				b.ReportAllocs()
@@ -46,27 +39,6 @@ func BenchmarkLifecycle(b *testing.B) {
 			})
 		}
 	}
-}
-
-func benchStore(b *testing.B, database string) *gormstore.Store {
-	dialector := sqlite.Open(filepath.Join(b.TempDir(), "tasks.db"))
-	if database == "postgres" {
-		dialector = postgres.Open(testenv.Postgres(b))
-	}
-	db, err := gorm.Open(dialector)
-	if err != nil {
-		b.Fatal(err)
-	}
-	pool, _ := db.DB()
-	b.Cleanup(func() { _ = pool.Close() })
-	if err := migrations.Up(b.Context(), db, nil); err != nil {
-		b.Fatal(err)
-	}
-	store, err := gormstore.New(db, nil)
-	if err != nil {
-		b.Fatal(err)
-	}
-	return store
 }
 
 var benchCall, benchResult = bytes.Repeat([]byte("a"), 256), bytes.Repeat([]byte("r"), 1024)

@@ -94,12 +94,15 @@ func TestOverlappingBatches(t *testing.T) {
 }
 
 func TestLockedRowStallsNoOther(t *testing.T) {
-	t.Parallel()
-	store, db := fresh(t, testdb.Postgres)
+	testdb.Each(t, []testdb.Database{testdb.Postgres, testdb.MySQL}, checkLockedRow)
+}
+
+func checkLockedRow(t *testing.T, d testdb.Database) {
+	store, db := fresh(t, d)
 	tasks := []*taskstore.Task{create(t, store), create(t, store)}
 	tx := db.Begin()
 	defer tx.Rollback()
-	testdb.Exec(t, tx, `SELECT FROM mcp_tasks WHERE id = '`+tasks[0].ID+`' FOR UPDATE`)
+	testdb.Exec(t, tx, `SELECT 1 FROM mcp_tasks WHERE id = '`+tasks[0].ID+`' FOR UPDATE`)
 	if n, err := store.Delete(t.Context(), all, tasks[0].ID); n != 0 || err != nil {
 		t.Errorf("deleting a locked row gave %d, %v", n, err)
 	}

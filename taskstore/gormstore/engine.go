@@ -3,6 +3,9 @@ package gormstore
 import (
 	"context"
 	"database/sql"
+	"fmt"
+	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/mcptasks/mcptasks/internal/sqldb"
@@ -34,6 +37,13 @@ type engine interface {
 	// query that looks rows up by key.
 	byPrimaryKey(suffix string) string
 
+	// byIndex follows the tasks table in a query meant for the index with that
+	// purpose, or for the primary key if it is "".
+	byIndex(purpose string) string
+
+	// orUpdate follows an INSERT, and sets columns in a row whose key is taken.
+	orUpdate(key string, columns ...string) string
+
 	// now is SQL for the database's time in Unix milliseconds.
 	now() string
 
@@ -44,11 +54,32 @@ type engine interface {
 	observe(clock)
 }
 
-func newEngine(ctx context.Context, db *sqldb.DB) (engine, error) {
-	if db.Dialect == sqldb.Postgres {
+func newEngine(ctx context.Context, db *sqldb.DB, logger *slog.Logger) (engine, error) {
+	switch db.Dialect {
+	case sqldb.Postgres:
 		return newPostgres(db), nil
+	case sqldb.MySQL:
+		return newMySQL(ctx, db, logger)
+	default:
+		return newSQLite(ctx, db)
 	}
-	return newSQLite(ctx, db)
+}
+
+// standardSQL is what SQLite and Postgres say alike.
+type standardSQL struct{}
+
+func (standardSQL) byIndex(string) string { return "" }
+
+func (standardSQL) orUpdate(key string, columns ...string) string {
+	return ` ON CONFLICT (` + key + `) DO UPDATE SET ` + assignments(`%[1]s = excluded.%[1]s`, columns)
+}
+
+func assignments(format string, columns []string) string {
+	list := make([]string, len(columns))
+	for i, column := range columns {
+		list[i] = fmt.Sprintf(format, column)
+	}
+	return strings.Join(list, ", ")
 }
 
 // A clock is read along with every header.
@@ -69,6 +100,14 @@ type deletedRow struct {
 	unfinished bool
 }
 
+func idsOf(deleted []deletedRow) []string {
+	ids := make([]string, len(deleted))
+	for i, d := range deleted {
+		ids[i] = d.id
+	}
+	return ids
+}
+
 // lookups are what a batch must know before it can be decided.
 type lookups struct {
 	ids        []string
@@ -81,6 +120,28 @@ type snapshot struct {
 	now        time.Time
 	tasks      []*taskstore.Task
 	unfinished map[account]int
+}
+
+// readSnapshot runs a query for headers, with the clock. An owner's count comes as
+// a header with no ID, in its revision.
+func readSnapshot(ctx context.Context, e engine, query string, args []any) (*snapshot, error) {
+	snap := &snapshot{unfinished: map[account]int{}}
+	h := newHeaderScanner()
+	err := e.query(ctx, query, args, func(rows *sql.Rows) error {
+		if err := rows.Scan(h.targets...); err != nil {
+			return err
+		}
+		e.observe(h.clock)
+		if h.id == "" {
+			snap.unfinished[account{h.service, h.owner}] = int(h.revision)
+			return nil
+		}
+		t, err := h.task()
+		snap.tasks = append(snap.tasks, t)
+		return err
+	})
+	snap.now = time.UnixMilli(h.clock.now) // unused if there were no rows
+	return snap, err
 }
 
 // A pendingRow is all that one batch does to one task.

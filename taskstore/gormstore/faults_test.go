@@ -27,11 +27,14 @@ func proxied(t *testing.T, d testdb.Database) (store, direct *gormstore.Store, p
 	return store, direct, proxy
 }
 
-// isCommit matches a batch's write, the only request with a header's details.
-func isCommit(request []byte) bool { return bytes.Contains(request, []byte("retentionMs")) }
+// isCommit matches MySQL's COMMIT, and on Postgres a batch's write, the only
+// request with a header's details.
+func isCommit(request []byte) bool {
+	return bytes.Contains(request, []byte("retentionMs")) || bytes.Contains(request, []byte("COMMIT "))
+}
 
 func TestLostReply(t *testing.T) {
-	testdb.Each(t, postgresDrivers, func(t *testing.T, d testdb.Database) {
+	testdb.Each(t, overNetwork, func(t *testing.T, d testdb.Database) {
 		store, direct, proxy := proxied(t, d)
 		lease := taskstore.Lease{Node: "node", Attempt: 1}
 		answer := taskstore.Answer{Answers: map[int][]byte{1: []byte("yes")}}
@@ -91,7 +94,7 @@ func TestLostReplyThenAnotherWrite(t *testing.T) {
 }
 
 func TestUnreachableDatabase(t *testing.T) {
-	testdb.Each(t, postgresDrivers, func(t *testing.T, d testdb.Database) {
+	testdb.Each(t, overNetwork, func(t *testing.T, d testdb.Database) {
 		store, direct, proxy := proxied(t, d)
 		task := create(t, store)
 
@@ -136,9 +139,14 @@ func TestOneBadWriteFailsNoOther(t *testing.T) {
 	testdb.Each(t, testdb.All, func(t *testing.T, d testdb.Database) {
 		db := poolOfOne(t, d.Open(t, d.Create(t)))
 		store := open(t, db)
-		testdb.Exec(t, db, `CREATE TABLE tools (name text PRIMARY KEY)`, `INSERT INTO tools VALUES ('tool')`)
+		nameType := "text"
+		if d.Dialect == sqldb.MySQL {
+			nameType = "varbinary(255)"
+		}
+		testdb.Exec(t, db, `CREATE TABLE tools (name `+nameType+` PRIMARY KEY)`, `INSERT INTO tools VALUES ('tool')`)
 		testdb.Exec(t, db, map[sqldb.Dialect][]string{
 			sqldb.Postgres: {`ALTER TABLE mcp_tasks ADD FOREIGN KEY (tool) REFERENCES tools INITIALLY DEFERRED`},
+			sqldb.MySQL:    {`ALTER TABLE mcp_tasks ADD FOREIGN KEY (tool) REFERENCES tools (name)`}, // it cannot defer
 			sqldb.SQLite: {
 				`PRAGMA foreign_keys = ON`, `CREATE TABLE used (tool text REFERENCES tools DEFERRABLE INITIALLY DEFERRED)`,
 				`CREATE TRIGGER note AFTER INSERT ON mcp_tasks BEGIN INSERT INTO used VALUES (new.tool); END`,

@@ -64,14 +64,21 @@ func TestLargestResult(t *testing.T) {
 }
 
 func TestIdleStoreHoldsNothing(t *testing.T) {
-	for _, d := range testdb.Dialects {
-		store, db := fresh(t, d)
-		before := goleak.IgnoreCurrent()
-		check(t, storetest.Check(t.Context(), store, nil))
-		store.Notifier().Flush(t.Context())
-		goleak.VerifyNone(t, before)
+	n := len(testdb.Dialects)
+	stores, dbs := make([]*gormstore.Store, n), make([]*gorm.DB, n)
+	for i, d := range testdb.Dialects {
+		stores[i], dbs[i] = fresh(t, d)
+	}
+	before := goleak.IgnoreCurrent()
+	check(t, errors.Join(atOnce(n, func(i int) error {
+		defer stores[i].Notifier().Flush(t.Context())
+		return storetest.Check(t.Context(), stores[i], nil)
+	})...))
+	idleConnection := goleak.IgnoreTopFunction("github.com/go-sql-driver/mysql.(*mysqlConn).startWatcher.func1")
+	goleak.VerifyNone(t, before, idleConnection)
+	for _, db := range dbs {
 		if pool, _ := db.DB(); pool.Stats().InUse > 0 {
-			t.Errorf("%s: %d connections are in use", d.Name, pool.Stats().InUse)
+			t.Errorf("%s: %d connections are in use", db.Name(), pool.Stats().InUse)
 		}
 	}
 }
@@ -180,7 +187,7 @@ func TestChecksTheSchema(t *testing.T) {
 
 		open(t, db)
 		_, err = gormstore.New(db, &gormstore.Options{Table: "other"})
-		wantFailure(t, err, `"other" is missing`)
+		wantFailure(t, err, "is missing")
 
 		testdb.Exec(t, db, `ALTER TABLE mcp_tasks ADD COLUMN later text`, `INSERT INTO mcp_tasks_versions VALUES (2, 1)`)
 		store := open(t, db)

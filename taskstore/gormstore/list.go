@@ -14,6 +14,7 @@ import (
 type filter struct {
 	terms []string
 	args  []any
+	index string // the purpose of the index that serves it
 }
 
 func (f *filter) and(term string, args ...any) {
@@ -39,6 +40,7 @@ func scopeFilter(scope taskstore.Scope, q taskstore.Query) (*filter, error) {
 		f.and("t.active_owner = ?", owner.String())
 	} else if oneOwner {
 		f.and("t.owner = ?", owner.String())
+		f.index = "owner"
 	}
 	return f, taskstore.ValidateNames(service)
 }
@@ -60,7 +62,7 @@ func (s *Store) List(ctx context.Context, scope taskstore.Scope, q taskstore.Que
 	}
 	var tasks []*taskstore.Task
 	h := newHeaderScanner()
-	err = s.scanHeaders(ctx, h, "", " WHERE "+f.String()+order+" LIMIT ?", append(f.args, max(limit, 0)), func() error {
+	err = s.scanHeaders(ctx, h, "", s.engine.byIndex(f.index)+" WHERE "+f.String()+order+" LIMIT ?", append(f.args, max(limit, 0)), func() error {
 		t, err := h.task()
 		tasks = append(tasks, t)
 		return err
@@ -74,7 +76,8 @@ func (s *Store) List(ctx context.Context, scope taskstore.Scope, q taskstore.Que
 // newestOfOwner merges a page from each of the owner's services. The index orders
 // tasks within a service, so one query would sort all that the owner has.
 func (s *Store) newestOfOwner(ctx context.Context, o taskstore.Owner, q taskstore.Newest, limit int) ([]*taskstore.Task, error) {
-	nextService := `SELECT t.service FROM ` + s.db.Tasks() + ` t WHERE t.owner = ? AND t.service > ? ORDER BY t.owner, t.service, t.id LIMIT 1`
+	nextService := `SELECT t.service FROM ` + s.db.Tasks() + ` t` + s.engine.byIndex("owner") +
+		` WHERE t.owner = ? AND t.service > ? ORDER BY t.owner, t.service, t.id LIMIT 1`
 	var tasks []*taskstore.Task
 	for service := ""; ; {
 		last := service
@@ -112,9 +115,11 @@ func (s *Store) narrow(f *filter, q taskstore.Query) (order string, err error) {
 		}
 		return " ORDER BY t.id DESC", taskstore.ValidateNames(q.Before)
 	case taskstore.Active:
+		f.index = "active"
 		f.and("t.active_owner > ''")
 		return " ORDER BY t.active_owner", nil
 	case taskstore.Queued:
+		f.index = "queued"
 		f.and("t.run_at <= " + now)
 		if q.Tool != "" {
 			f.and("t.queued_tool = ? AND t.owner > ?", q.Tool, q.AfterOwner.String())
@@ -123,12 +128,15 @@ func (s *Store) narrow(f *filter, q taskstore.Query) (order string, err error) {
 		}
 		return " ORDER BY t.queued_tool, t.owner, t.id", taskstore.ValidateNames(q.Tool, q.AfterTool)
 	case taskstore.Leased:
+		f.index = "leased"
 		f.and("t.node = ?", q.Node)
 		return "", taskstore.ValidateNames(q.Node)
 	case taskstore.Abandoned:
+		f.index = "leased"
 		f.and("t.node > '' AND t.node NOT IN (SELECT n.id FROM "+s.db.Nodes()+" n WHERE n.expires_at > ?)", q.AsOf.UnixMilli())
 		return " ORDER BY t.node", nil
 	case taskstore.Expired:
+		f.index = "expiry"
 		f.and("t.expires_at <= " + now)
 		return " ORDER BY t.expires_at", nil
 	}

@@ -25,6 +25,7 @@ var (
 
 	sqliteDrivers   = []testdb.Database{testdb.SQLite, testdb.Glebarez}
 	postgresDrivers = []testdb.Database{testdb.Postgres, testdb.Simple, testdb.LibPQ}
+	overNetwork     = append([]testdb.Database{testdb.MySQL}, postgresDrivers...)
 )
 
 func check(t testing.TB, err error) {

@@ -19,9 +19,8 @@ func (s *Store) Renew(ctx context.Context, n taskstore.Node, lease time.Duration
 		return wrap(err)
 	}
 	now := s.engine.now()
-	err = s.exec(ctx, `INSERT INTO `+s.db.Nodes()+` (id, service, tools, renewed_at, expires_at) VALUES (?, ?, ?, `+now+`, `+now+` + ?)
-		ON CONFLICT (id) DO UPDATE SET service = excluded.service, tools = excluded.tools,
-			renewed_at = excluded.renewed_at, expires_at = excluded.expires_at`,
+	err = s.exec(ctx, `INSERT INTO `+s.db.Nodes()+` (id, service, tools, renewed_at, expires_at) VALUES (?, ?, ?, `+now+`, `+now+` + ?)`+
+		s.engine.orUpdate("id", "service", "tools", "renewed_at", "expires_at"),
 		n.ID, n.Service, string(tools), lease.Milliseconds())
 	if err != nil {
 		return err

@@ -22,8 +22,8 @@ const history = 8000
 
 // grow adds finished tasks of many owners, as other nodes would.
 func grow(t *testing.T, db *gorm.DB) {
-	testdb.Exec(t, db, fmt.Sprintf(`WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
-		INSERT INTO mcp_tasks (id, service, owner, tool, dedupe_key, status, revision, run_at, created_at, updated_at, expires_at, details)
+	testdb.Exec(t, db, fmt.Sprintf(`INSERT INTO mcp_tasks (id, service, owner, tool, dedupe_key, status, revision, run_at, created_at, updated_at, expires_at, details)
+		WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
 		SELECT '0' || i, 'service', 'user:' || i, 'tool', 'key' || i, 'completed', 2, 0, 1, 1, 9000000000000, '{}' FROM n`, history),
 		`INSERT INTO mcp_tasks_parts SELECT id, 'call', 'data' FROM mcp_tasks WHERE owner <> 'local'`)
 }
@@ -86,9 +86,9 @@ func operations(t *testing.T, store *gormstore.Store) []operation {
 
 // checkPlans analyzes empty tables and lets plans settle on them. Once the tables
 // have grown, the work that a counter shows must stay far below their size.
-func checkPlans(t *testing.T, db *gorm.DB, work func() int) {
+func checkPlans(t *testing.T, db *gorm.DB, analyze string, work func() int) {
 	store := open(t, poolOfOne(t, db))
-	testdb.Exec(t, db, `ANALYZE mcp_tasks`, `ANALYZE mcp_tasks_parts`)
+	testdb.Exec(t, db, analyze+` mcp_tasks`, analyze+` mcp_tasks_parts`)
 	ops := operations(t, store)
 	for range 8 { // Postgres keeps a plan from the sixth run on
 		for _, op := range ops {
@@ -98,7 +98,7 @@ func checkPlans(t *testing.T, db *gorm.DB, work func() int) {
 	grow(t, db)
 	for round := range 8 {
 		if round == 7 {
-			testdb.Exec(t, db, `ANALYZE mcp_tasks`, `ANALYZE mcp_tasks_parts`)
+			testdb.Exec(t, db, analyze+` mcp_tasks`, analyze+` mcp_tasks_parts`)
 		}
 		before := work()
 		for _, op := range ops {
@@ -128,10 +128,26 @@ func TestPostgresPlans(t *testing.T) {
 			t.Skip("needs pg_stat_force_next_flush, from Postgres 15")
 		}
 		testdb.Exec(t, db, `ALTER TABLE mcp_tasks SET (autovacuum_enabled = off)`, `ALTER TABLE mcp_tasks_parts SET (autovacuum_enabled = off)`)
-		checkPlans(t, db, func() int {
+		checkPlans(t, db, "ANALYZE", func() int {
 			testdb.Exec(t, db, `SELECT pg_stat_force_next_flush()`)
 			return testdb.Column[int](t, db, `SELECT sum(pg_stat_get_tuples_returned(oid))::bigint FROM pg_class WHERE relname LIKE '%mcp_tasks%'`)[0]
 		})
+	})
+}
+
+func TestMySQLPlans(t *testing.T) {
+	t.Parallel()
+	d := testdb.MySQL
+	db := poolOfOne(t, d.Open(t, d.Create(t)))
+	testdb.Exec(t, db, `SET sql_mode = 'PIPES_AS_CONCAT'`) // for grow, as is the depth
+	for name := range mysqlValues(t, db, `SHOW VARIABLES WHERE Variable_name IN ('max_recursive_iterations', 'cte_max_recursion_depth')`) {
+		testdb.Exec(t, db, fmt.Sprintf(`SET %s = %d`, name, 2*history))
+	}
+	checkPlans(t, db, "ANALYZE TABLE", func() (rows int) {
+		for _, n := range mysqlValues(t, db, `SHOW SESSION STATUS WHERE Variable_name LIKE 'Handler_read%' OR Variable_name = 'Handler_icp_attempts'`) {
+			rows += n
+		}
+		return rows
 	})
 }
 

@@ -8,16 +8,15 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/mcptasks/mcptasks/internal/sqldb"
-	"github.com/mcptasks/mcptasks/taskstore"
 )
 
 // postgres commits a batch in two statements, a read and a compare-and-swap, and
 // opens no transaction. A node that freezes therefore holds no lock, and a pooler
 // in transaction mode is fine.
 type postgres struct {
+	standardSQL
 	db     *sqldb.DB
 	clock  string
 	growth atomic.Int64
@@ -162,8 +161,7 @@ func (p *postgres) write(ctx context.Context, rows []*pendingRow) (map[string]bo
 	})
 }
 
-// lookUp reads headers and counts in one statement. A count comes as a header
-// with no ID, in its revision.
+// lookUp reads headers and counts in one statement.
 func (p *postgres) lookUp(ctx context.Context, need lookups) (*snapshot, error) {
 	selectHeaders := `SELECT ` + headerColumns + ` FROM ` + p.db.Tasks() + ` t WHERE `
 	where, args := p.in("t.id", need.ids)
@@ -182,25 +180,7 @@ func (p *postgres) lookUp(ctx context.Context, need lookups) (*snapshot, error) 
 			'', 0, 0, 0, 0, '' FROM unnest(` + textsParam + `, ` + textsParam + `) a(service, owner)`
 		args = append(args, services.literal(), owners.literal())
 	}
-
-	snap := &snapshot{unfinished: make(map[account]int, len(need.accounts))}
-	h := newHeaderScanner()
-	err := p.query(ctx, `SELECT h.*, `+p.clock+` FROM (`+query+`) h`, args, func(rows *sql.Rows) (err error) {
-		if err := rows.Scan(h.targets...); err != nil {
-			return err
-		}
-		p.observe(h.clock)
-		if h.id == "" {
-			snap.unfinished[account{h.service, h.owner}] = int(h.revision)
-			return nil
-		}
-		var t *taskstore.Task
-		t, err = h.task()
-		snap.tasks = append(snap.tasks, t)
-		return err
-	})
-	snap.now = time.UnixMilli(h.clock.now) // unused if there were no rows
-	return snap, err
+	return readSnapshot(ctx, p, `SELECT h.*, `+p.clock+` FROM (`+query+`) h`, args)
 }
 
 // delete takes two statements' snapshots in one transaction, so that it also
@@ -218,11 +198,7 @@ func (p *postgres) delete(ctx context.Context, ids []string) ([]deletedRow, erro
 	if err := eachRow(rows, err, collectDeleted(&deleted)); err != nil {
 		return nil, err
 	}
-	gone := make([]string, len(deleted))
-	for i, d := range deleted {
-		gone[i] = d.id
-	}
-	where, args = p.in("task_id", gone)
+	where, args = p.in("task_id", idsOf(deleted))
 	if _, err := tx.ExecContext(ctx, p.plan(`DELETE FROM `+p.db.Parts()+` WHERE `+where+` AND `+durably+` IS NOT NULL`), args...); err != nil {
 		return nil, err
 	}

@@ -198,7 +198,7 @@ func (s *Store) changes(ctx context.Context, known map[string]int64) (map[string
 		changed[id] = nil
 	}
 	h := newHeaderScanner()
-	err := s.scanByID(ctx, h, "", slices.Collect(maps.Keys(known)), func() error {
+	compare := func() error {
 		delete(changed, h.id)
 		if h.revision > known[h.id] {
 			// A damaged row is reported to those who read it; it must not blind the other watchers.
@@ -207,6 +207,12 @@ func (s *Store) changes(ctx context.Context, known map[string]int64) (map[string
 			}
 		}
 		return nil
-	})
-	return changed, wrap(err)
+	}
+	// MySQL scans the table for a list that is much longer.
+	for ids := range slices.Chunk(slices.Collect(maps.Keys(known)), 10_000) {
+		if err := s.scanByID(ctx, h, "", ids, compare); err != nil {
+			return nil, wrap(err)
+		}
+	}
+	return changed, nil
 }

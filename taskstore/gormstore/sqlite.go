@@ -17,6 +17,7 @@ import (
 // sqlite commits a batch in one transaction that holds the write lock throughout,
 // so no row can have changed since it was read.
 type sqlite struct {
+	standardSQL
 	db *sqldb.DB
 
 	// turn is held by this store's one writer. Queueing here is fair and quick,
@@ -46,8 +47,7 @@ func newSQLite(ctx context.Context, db *sqldb.DB) (*sqlite, error) {
 			VALUES (?, nullif(?, ''), nullif(?, ''), nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?)`,
 		&s.update: `UPDATE ` + tasks + ` SET status = ?, node = nullif(?, ''), active_owner = nullif(?, ''),
 			queued_tool = nullif(?, ''), details = ?, revision = ?, run_at = ?, updated_at = ?, expires_at = ?, outcome = ? WHERE id = ?`,
-		&s.putPart: `INSERT INTO ` + parts + ` (task_id, name, data) VALUES (?, ?, coalesce(?, x''))
-			ON CONFLICT (task_id, name) DO UPDATE SET data = excluded.data`,
+		&s.putPart:     `INSERT INTO ` + parts + ` (task_id, name, data) VALUES (?, ?, coalesce(?, x''))` + s.orUpdate("task_id, name", "data"),
 		&s.deleteTasks: `DELETE FROM ` + tasks + s.byPrimaryKey("") + ` WHERE id IN ` + jsonValues + ` RETURNING id, active_owner IS NOT NULL`,
 		&s.deleteParts: `DELETE FROM ` + parts + s.byPrimaryKey(sqldb.PartsSuffix) + ` WHERE task_id IN ` + jsonValues,
 	} {

@@ -1,5 +1,5 @@
-// Package gormstore keeps tasks in SQLite or Postgres, through the host's
-// *gorm.DB.
+// Package gormstore keeps tasks in SQLite, Postgres, MySQL or MariaDB, through the
+// host's *gorm.DB.
 //
 // The store borrows connections from the host's primary pool, and never
 // migrates, closes or resizes it. It needs no closing itself.
@@ -10,6 +10,7 @@
 package gormstore
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -33,10 +34,11 @@ type Options struct {
 	Bus signalbus.Bus
 
 	// PollInterval is how often a process that waits for tasks looks at the
-	// database, in one query for all of them. Default 1 s.
+	// database, in one query for every 10,000. Default 1 s.
 	PollInterval time.Duration
 
-	// Logger hears of signals that could not be sent. Default [slog.Default].
+	// Logger hears of signals that could not be sent, and of a MySQL server that
+	// does not commit durably. Default [slog.Default].
 	Logger *slog.Logger
 }
 
@@ -79,7 +81,7 @@ func New(db *gorm.DB, opts *Options) (*Store, error) {
 	if err := pool.WhileBusy(ctx, func() error { return s.checkSchema(ctx) }); err != nil {
 		return nil, wrap(err)
 	}
-	if s.engine, err = newEngine(ctx, pool); err != nil {
+	if s.engine, err = newEngine(ctx, pool, cmp.Or(opts.Logger, slog.Default())); err != nil {
 		return nil, wrap(err)
 	}
 	return s, nil

@@ -1,0 +1,1 @@
+DROP TABLE IF EXISTS {{.Tasks}}, {{.Parts}}, {{.Nodes}}, {{.Versions}};

@@ -1,0 +1,205 @@
+package gormstore
+
+import (
+	"context"
+	"database/sql"
+	"regexp"
+	"strings"
+
+	"github.com/mcptasks/mcptasks/internal/sqldb"
+)
+
+// mysql serves MySQL and MariaDB. It reads a batch with no lock, and then writes
+// it in one short transaction that passes over rows that are changed or locked.
+type mysql struct {
+	db *sqldb.DB
+
+	begin, restore string // see sessionSettings
+	maxValue       int    // the server's max_allowed_packet
+}
+
+// now does not depend on the session's time zone.
+func (m *mysql) now() string {
+	return `(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)`
+}
+
+func (m *mysql) clockColumns() string { return m.now() + `, 0` }
+
+func (m *mysql) observe(clock) {}
+
+func (m *mysql) in(column string, values []string) (string, []any) {
+	return column + ` IN (?)`, []any{values}
+}
+
+func (m *mysql) among(keys []partKey) (string, []any) {
+	var args []any
+	for _, key := range keys {
+		args = append(args, key.taskID, key.name)
+	}
+	return anyOf(`p.task_id = ? AND p.name = ?`, len(keys)), args
+}
+
+// anyOf repeats a condition. Not every server uses an index for a list of pairs.
+func anyOf(condition string, n int) string {
+	return `(` + strings.Repeat(condition+` OR `, n) + `1 = 0)`
+}
+
+func (m *mysql) byPrimaryKey(string) string { return ` FORCE INDEX (PRIMARY)` }
+
+// byIndex names the index, since a LIMIT tempts the planner to walk the primary key.
+func (m *mysql) byIndex(purpose string) string {
+	if purpose == "" {
+		return m.byPrimaryKey("")
+	}
+	return ` FORCE INDEX (` + m.db.Index(purpose) + `)`
+}
+
+func (m *mysql) orUpdate(_ string, columns ...string) string {
+	return ` ON DUPLICATE KEY UPDATE ` + assignments(`%[1]s = VALUES(%[1]s)`, columns)
+}
+
+func (m *mysql) query(ctx context.Context, query string, args []any, each func(*sql.Rows) error) error {
+	rows, err := m.db.Pool.QueryContext(ctx, inline(query, args...))
+	return eachRow(rows, err, each)
+}
+
+func (m *mysql) exec(ctx context.Context, statement string, args []any) error {
+	for {
+		if _, err := m.db.Pool.ExecContext(ctx, inline(statement, args...)); !lostMySQLRace(err) {
+			return err
+		}
+	}
+}
+
+// A duplicate key, a lock wait that timed out, and a deadlock. By text, since the
+// driver's error type cannot be imported here.
+var mysqlRace = regexp.MustCompile(`^Error (1062|1205|1213)\b`)
+
+func lostMySQLRace(err error) bool { return err != nil && mysqlRace.MatchString(err.Error()) }
+
+func (m *mysql) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
+	snap, err := m.lookUp(ctx, need)
+	if err != nil {
+		return nil, err
+	}
+	rows := decide(snap)
+	if len(rows) == 0 {
+		return nil, nil
+	}
+	written := make(map[string]bool, len(rows))
+	err = m.transact(ctx, func(tx *mysqlTx) error {
+		free, err := m.lockUnchanged(tx, rows)
+		if err != nil {
+			return err
+		}
+		for _, r := range free {
+			written[r.Task.ID] = true
+		}
+		return m.write(tx, free)
+	})
+	if lostMySQLRace(err) {
+		return nil, nil
+	}
+	return written, err
+}
+
+// lookUp reads headers and counts in one statement, and so from one snapshot.
+func (m *mysql) lookUp(ctx context.Context, need lookups) (*snapshot, error) {
+	selectHeaders := `SELECT ` + headerColumns + `, ` + m.clockColumns() + ` FROM ` + m.db.Tasks() + ` t`
+	selectCount := func(columns string) string {
+		return ` UNION ALL SELECT '', ` + columns + `, '', 0, 0, 0, 0, '', ` + m.clockColumns()
+	}
+	query, args := selectHeaders+m.byPrimaryKey("")+` WHERE t.id IN (?)`, []any{need.ids}
+	if len(need.dedupeKeys) > 0 {
+		query, args = query+` UNION ALL `+selectHeaders+m.byIndex("dedupe")+` WHERE t.dedupe_key IN (?)`, append(args, need.dedupeKeys)
+	}
+	if len(need.accounts) > 0 {
+		query += selectCount(`'', '', '', '', 0`) + // for the clock, if no owner has a task
+			selectCount(`u.service, u.active_owner, '', '', count(*)`) + ` FROM ` + m.db.Tasks() + ` u` + m.byIndex("active") +
+			` WHERE ` + anyOf(`u.active_owner = ? AND u.service = ?`, len(need.accounts)) + ` GROUP BY u.active_owner, u.service`
+		for _, a := range need.accounts {
+			args = append(args, a.owner, a.service)
+		}
+	}
+	return readSnapshot(ctx, m, query, args)
+}
+
+// lock locks those of the tasks that nobody else has, and reads columns of each.
+func (m *mysql) lock(tx *mysqlTx, columns string, ids []string, each func(*sql.Rows) error) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	rows, err := tx.conn.QueryContext(tx.ctx,
+		inline(`SELECT `+columns+` FROM `+m.db.Tasks()+m.byPrimaryKey("")+` WHERE id IN (?) FOR UPDATE SKIP LOCKED`, ids))
+	return eachRow(rows, err, each)
+}
+
+// lockUnchanged returns the rows that are new, or locked at their base revision.
+func (m *mysql) lockUnchanged(tx *mysqlTx, rows []*pendingRow) (free []*pendingRow, err error) {
+	var ids []string
+	for _, r := range rows {
+		if r.base > 0 {
+			ids = append(ids, r.Task.ID)
+		}
+	}
+	stored := make(map[string]int64, len(ids))
+	err = m.lock(tx, `id, revision`, ids, func(rows *sql.Rows) error {
+		var id string
+		var revision int64
+		err := rows.Scan(&id, &revision)
+		stored[id] = revision
+		return err
+	})
+	for _, r := range rows {
+		if stored[r.Task.ID] == r.base {
+			free = append(free, r)
+		}
+	}
+	return free, err
+}
+
+// write sends new rows, changed rows and parts, as a statement each.
+func (m *mysql) write(tx *mysqlTx, rows []*pendingRow) error {
+	changing := []string{"status", "node", "active_owner", "queued_tool", "details", "revision", "run_at", "updated_at", "expires_at", "outcome"}
+	intoTasks := `INSERT INTO ` + m.db.Tasks() + ` (id, service, owner, tool, dedupe_key, created_at, ` + strings.Join(changing, ", ") + `)`
+	inserts := bulkInsert{tx: tx, into: intoTasks}
+	updates := bulkInsert{tx: tx, into: intoTasks, onDuplicate: m.orUpdate("id", changing...)}
+	parts := bulkInsert{tx: tx, into: `INSERT INTO ` + m.db.Parts() + ` (task_id, name, data)`, onDuplicate: m.orUpdate("task_id, name", "data")}
+	for _, pending := range rows {
+		r, statement := toRow(pending.Task), &updates
+		if pending.base == 0 {
+			statement = &inserts
+		}
+		var outcome any
+		if pending.Outcome != nil {
+			outcome = tx.payload(pending.Outcome)
+		}
+		statement.add(r.id, r.service, r.owner, r.tool, orNull(r.dedupeKey), r.createdAt, r.status, orNull(r.node),
+			orNull(r.activeOwner), orNull(r.queuedTool), r.details, r.revision, r.runAt, r.updatedAt, r.expiresAt, outcome)
+		for name, data := range pending.Parts {
+			parts.add(r.id, name, tx.payload(data))
+		}
+	}
+	inserts.flush()
+	updates.flush()
+	parts.flush()
+	return tx.err
+}
+
+func (m *mysql) delete(ctx context.Context, ids []string) (deleted []deletedRow, err error) {
+	for {
+		err = m.transact(ctx, func(tx *mysqlTx) error {
+			deleted = nil
+			if err := m.lock(tx, `id, active_owner IS NOT NULL`, ids, collectDeleted(&deleted)); err != nil || len(deleted) == 0 {
+				return err
+			}
+			gone := idsOf(deleted)
+			tx.exec(inline(`DELETE t FROM `+m.db.Tasks()+` t`+m.byPrimaryKey("")+` WHERE t.id IN (?)`, gone))
+			tx.exec(inline(`DELETE p FROM `+m.db.Parts()+` p`+m.byPrimaryKey(sqldb.PartsSuffix)+` WHERE p.task_id IN (?)`, gone))
+			return tx.err
+		})
+		if !lostMySQLRace(err) {
+			return deleted, err
+		}
+	}
+}
