@@ -1,0 +1,188 @@
+package compat_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"flag"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/tidwall/gjson"
+	"gorm.io/gorm"
+
+	"github.com/mcptasks/mcptasks/internal/testdb"
+	"github.com/mcptasks/mcptasks/internal/testenv"
+	"github.com/mcptasks/mcptasks/internal/testrig"
+	"github.com/mcptasks/mcptasks/migrations"
+	"github.com/mcptasks/mcptasks/taskstore"
+	"github.com/mcptasks/mcptasks/taskstore/gormstore"
+)
+
+var update = flag.String("update", "", "write this directory of testdata with today's code")
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, db *gorm.DB) taskstore.TaskStore {
+	check(t, migrations.Up(t.Context(), db, nil))
+	store, err := gormstore.New(db, nil)
+	check(t, err)
+	return store
+}
+
+// A record is what a version knew of one task.
+type record struct {
+	State string
+	Told  json.RawMessage
+	Task  whole
+}
+
+// whole is all of a task. Times are milliseconds from the moment of the dump.
+type whole struct {
+	ID, Service, Owner, Tool, Key, Status, Message, Node, Outcome string `json:",omitzero"`
+
+	Hidden, Rerunnable, Promoted, Parked, HandedOff, ToolError, Queued bool `json:",omitzero"`
+
+	Revision, CreatedAt, UpdatedAt, ExpiresAt, RunAt, Retention int64   `json:",omitzero"`
+	Attempt, Crashes, Asked, Rounds, RoundStart, Steps          int     `json:",omitzero"`
+	Progress, Total                                             float64 `json:",omitzero"`
+	Open                                                        []int   `json:",omitzero"`
+	Parts                                                       map[string]string
+}
+
+// taskOf returns the one task of a state's user.
+func taskOf(t *testing.T, store taskstore.TaskStore, name string) *taskstore.Task {
+	owner, err := taskstore.User(name)
+	check(t, err)
+	scope := taskstore.OwnedBy(service, owner)
+	tasks, err := store.List(t.Context(), scope, taskstore.Newest{}, 2)
+	if len(tasks) != 1 {
+		t.Fatalf("%s has %d tasks (%v)", name, len(tasks), err)
+	}
+	task, err := store.Get(t.Context(), scope, tasks[0].ID)
+	check(t, err)
+	return task
+}
+
+func readWhole(t *testing.T, store taskstore.TaskStore, name string, moment time.Time) whole {
+	task := taskOf(t, store, name)
+	since := func(at time.Time) int64 { return at.UnixMilli() - moment.UnixMilli() }
+	w := whole{
+		ID: task.ID, Service: task.Service, Owner: task.Owner.String(), Tool: task.Tool, Key: task.Key,
+		Status: string(task.Status), Message: task.Message, Node: task.Node, Outcome: string(task.Outcome),
+		Hidden: task.Hidden, Rerunnable: task.Rerunnable, Promoted: task.Promoted, Parked: task.Parked,
+		HandedOff: task.HandedOff, ToolError: task.ToolError, Queued: task.Queued(),
+		Revision: task.Revision, CreatedAt: since(task.CreatedAt), UpdatedAt: since(task.UpdatedAt),
+		ExpiresAt: since(task.ExpiresAt), Retention: task.Retention.Milliseconds(),
+		Attempt: task.Attempt, Crashes: task.Crashes, Asked: task.Asked, Rounds: task.Rounds, RoundStart: task.RoundStart,
+		Steps: task.Steps, Progress: task.Progress, Total: task.Total, Open: task.Open, Parts: map[string]string{},
+	}
+	if task.Queued() {
+		w.RunAt = since(task.RunAt)
+	}
+	names := []string{taskstore.CallPart, taskstore.StatePart}
+	for n := range max(task.Asked, task.Steps) {
+		names = append(names, taskstore.QuestionPart(n+1), taskstore.AnswerPart(n+1), taskstore.StepPart(n+1))
+	}
+	parts, err := store.Parts(t.Context(), task, names...)
+	check(t, err)
+	for name, data := range parts {
+		w.Parts[name] = string(data)
+	}
+	return w
+}
+
+// fill brings a task to each state, and saves the database while they are in it.
+func fill(t *testing.T, d testdb.Database, stem string) {
+	db := d.Open(t, d.Create(t))
+	store := open(t, db)
+	url := before.serve(t, store)
+	var records []record
+	for _, s := range states {
+		told := s.reach(user{Client: testrig.Client{URL: url, Token: s.name}, t: t})
+		awaitState(t, store, s)
+		records = append(records, record{State: s.name, Told: json.RawMessage(told.Raw)})
+	}
+	moment := time.Now()
+	var lines [][]byte
+	for _, r := range records {
+		r.Task = readWhole(t, store, r.State, moment)
+		line, err := json.Marshal(r)
+		check(t, err)
+		lines = append(lines, line)
+	}
+	check(t, os.MkdirAll(filepath.Dir(stem), 0o755))
+	check(t, os.WriteFile(stem+".json", slices.Concat([]byte("[\n"), bytes.Join(lines, []byte(",\n")), []byte("\n]\n")), 0o644))
+	check(t, os.WriteFile(stem+".sql", []byte(dump(t, d.Dialect, db, moment)), 0o644))
+}
+
+func awaitState(t *testing.T, store taskstore.TaskStore, s state) {
+	changed := make(chan struct{}, 100)
+	defer store.Notifier().Watch(taskOf(t, store, s.name), func(*taskstore.Task) { changed <- struct{}{} })()
+	for !s.reached(taskOf(t, store, s.name)) {
+		select {
+		case <-changed:
+		case <-time.After(testrig.Patience):
+			t.Fatalf("never %s: %+v", s.name, taskOf(t, store, s.name))
+		}
+	}
+}
+
+func upgrade(t *testing.T, d testdb.Database, stem string) {
+	var records []record
+	encoded, err := os.ReadFile(stem + ".json")
+	check(t, err)
+	check(t, json.Unmarshal(encoded, &records))
+	if len(records) == 0 {
+		t.Fatal("no task is recorded")
+	}
+	// Long enough ago for the lease to have ended, and for nothing else.
+	moment := time.Now().Add(-10 * time.Minute)
+	db := d.Open(t, d.Create(t))
+	load(t, db, stem+".sql", moment)
+
+	store := open(t, db)
+	for _, r := range records {
+		if diff := cmp.Diff(r.Task, readWhole(t, store, r.State, moment)); diff != "" {
+			t.Errorf("%s (-stored +read):\n%s", r.State, diff)
+		}
+	}
+	url := after.serve(t, store)
+	for _, r := range records {
+		s := states[slices.IndexFunc(states, func(s state) bool { return s.name == r.State })]
+		got := s.finish(user{testrig.Client{URL: url, Token: s.name}, t, store, r.Task.ID, gjson.ParseBytes(r.Told)})
+		if got != s.want {
+			t.Errorf("%s: got %s, want %s", s.name, got, s.want)
+		}
+	}
+	if left, err := store.List(t.Context(), taskstore.Everything(), taskstore.Active{}, 1); len(left) > 0 || err != nil {
+		t.Errorf("left unfinished: %v, %v", left, err)
+	}
+}
+
+func TestStoredTasksOutliveUpgrades(t *testing.T) {
+	testdb.Each(t, testdb.Dialects, func(t *testing.T, d testdb.Database) {
+		stem := func(version string) string { return filepath.Join("testdata", version, string(d.Dialect)) }
+		if *update != "" {
+			t.Run("update", func(t *testing.T) { fill(t, d, stem(*update)) })
+		}
+		dumps, err := filepath.Glob(stem("*") + ".sql")
+		if len(dumps) == 0 {
+			t.Fatalf("no database is kept for this dialect (%v)", err)
+		}
+		for _, file := range dumps {
+			version := filepath.Base(filepath.Dir(file))
+			t.Run(version, func(t *testing.T) { upgrade(t, d, stem(version)) })
+		}
+	})
+}
