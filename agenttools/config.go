@@ -83,6 +83,12 @@ func configEntries(data []byte) ([]hujson.ObjectMember, error) {
 	if err != nil || !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
 		return nil, errors.New("the configuration is not UTF-8; save it in that encoding")
 	}
+	switch start := bytes.TrimSpace(data); {
+	case len(start) == 0:
+		return nil, errors.New(`the configuration is empty; write {"mcpServers": {}} for no servers`)
+	case bytes.HasPrefix(start, []byte("```")):
+		return nil, errors.New("the configuration is in a Markdown fence; remove the lines that start with ```")
+	}
 	root, err := hujson.Parse(append(data, '\n')) // the parser wants a last comment to end its line
 	if err != nil {
 		return nil, fmt.Errorf("not valid JSON (use straight double quotes, and write a backslash as \\\\): %w", err)

@@ -69,8 +69,9 @@ func TestConfigEntries(t *testing.T) {
 func TestBadEntryIsNamedAndTheRestAreKept(t *testing.T) {
 	t.Parallel()
 	for entry, want := range map[string]string{
-		`{}`:                                        `either a "command" or a "url"`,
-		`{"command": "x", "url": "http://h"}`:       `either a "command" or a "url"`,
+		`{}`:                                  `either a "command" or a "url"`,
+		`{"command": "x", "url": "http://h"}`: `either a "command" or a "url"`,
+		`{"url": "http://h", "headers": {"A": "Bearer\u00a0t"}}`: "invisible character U+00A0",
 		`"npx x"`:                                   "must be an object",
 		`{"command": "x", "args": "-y x"}`:          `"args" has a JSON string where a list of strings belongs`,
 		`{"command": "x", "disabled": "true"}`:      "true or false",
@@ -99,7 +100,8 @@ func TestBadConfigNamesTheCause(t *testing.T) {
 		`{"files": {"command": "x"}}`:                              `no "mcpServers" or "servers"`,
 		`{"mcpServers": []}`:                                       "must be an object",
 		"{\"servers\": {\"caf\xe9\": {}}}":                         "not UTF-8",
-		"":                                                         "not valid JSON",
+		"":                                                         "is empty",
+		"```json\n{}\n```":                                         "Markdown fence",
 		strings.Repeat("[", 1<<20):                                 "objects and lists",
 	} {
 		_, err := agenttools.ParseConfig([]byte(config), nil)

@@ -5,10 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/tailscale/hujson"
 )
@@ -83,6 +85,13 @@ func (e *configEntry) server(x *expander) (Server, error) {
 	endpoint, err := parseEndpoint(server.URL)
 	if err != nil {
 		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(server.Header)) {
+		for _, r := range strings.TrimSpace(name) + strings.TrimSpace(server.Header[name]) {
+			if !unicode.IsPrint(r) { // such as a no-break space, pasted from a web page
+				return nil, fmt.Errorf("the header %q has the invisible character %U; type it again", name, r)
+			}
+		}
 	}
 	server.SSE = transport == "sse" || transport == "" && e.HTTPURL == "" && strings.HasSuffix(strings.TrimSuffix(endpoint.Path, "/"), "/sse")
 	return server, nil

@@ -100,7 +100,7 @@ func (c *Collection) try(ctx context.Context, a *account, do func(context.Contex
 	case trace.unauthorized():
 	case isOutcome(err), errors.Is(err, taskclient.ErrUnanswered), conn.funcs != nil:
 		return false, err
-	case conn.transport != nil && (c.http == nil || trace.status.Load()/100 == 2):
+	case conn.transport != nil && (!trace.mayHaveRun.Load() || trace.status.Load()/100 == 2):
 		return false, &ServerError{Server: c.name, Err: err} // the connection is sound, so there is nothing to check
 	}
 	return false, c.failure(err, conn.link, trace)

@@ -1,0 +1,185 @@
+package interop
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcptasks/mcptasks/agenttools"
+	"github.com/mcptasks/mcptasks/taskclient"
+)
+
+// A stranger is the tools of a server that nobody here wrote.
+type stranger struct {
+	*agenttools.Collection
+	t     *testing.T
+	ctx   context.Context
+	tools agenttools.Tools
+}
+
+func meet(t *testing.T, server agenttools.Server, opts *agenttools.Options) stranger {
+	t.Helper()
+	s := stranger{Collection: agenttools.New("stranger", server, opts), t: t, ctx: patientContext(t)}
+	t.Cleanup(func() { s.Close() })
+	var err error
+	if s.tools, err = s.Tools(s.ctx); err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+// expect calls a tool, and checks that the text of its result has want in it.
+func (s stranger) expect(tool, arguments, want string) *mcp.CallToolResult {
+	s.t.Helper()
+	res, err := s.tools.Call(s.ctx, tool, json.RawMessage(arguments))
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	if got := agenttools.Text(res); !strings.Contains(got, want) {
+		s.t.Errorf("%s gave %q, want %q in it", tool, got, want)
+	}
+	return res
+}
+
+func answering(content map[string]any) *mcp.ClientOptions {
+	return &mcp.ClientOptions{ElicitationHandler: func(context.Context, *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+		return &mcp.ElicitResult{Action: "accept", Content: content}, nil
+	}}
+}
+
+func TestServerEverything(t *testing.T) {
+	t.Parallel()
+	var seen []string
+	command := &agenttools.Command{Path: node(t), Args: []string{npmProgram(t, "mcp-server-everything"), "stdio"}, Env: map[string]string{"GIVEN": "yes"}}
+	s := meet(t, command, &agenttools.Options{
+		Client: answering(map[string]any{"interpretation": "snake"}),
+		Prompt: agenttools.Prompt{Context: []agenttools.ContextFunc{agenttools.Resource("demo://resource/dynamic/text/7")}},
+		OnProgress: func(_ context.Context, _ *agenttools.Tool, task *taskclient.Task) {
+			if task.Handle.TaskID != "" {
+				seen = append(seen, string(task.Status))
+			}
+		},
+	})
+	s.expect("simulate-research-query", `{"topic":"python","ambiguous":true}`, "# Research Report: python (snake)")
+	if !slices.Contains(seen, "working") || seen[len(seen)-1] != "completed" {
+		t.Errorf("the task went through %q", seen)
+	}
+	s.expect("get-sum", `{"a":2,"b":3}`, "is 5")
+	s.expect("get-sum", `{"a":"two"}`, "Error: ")
+	s.expect("get-tiny-image", "", "[image/png, ")
+	s.expect("get-structured-content", `{"location":"Chicago"}`, `"temperature"`)
+	if env := agenttools.Text(s.expect("get-env", "", `"GIVEN": "yes"`)); strings.Contains(env, `"PWD"`) {
+		t.Errorf("the server inherited the environment: %s", env)
+	}
+	prompt, err := s.Prompt(s.ctx)
+	if err != nil || !strings.Contains(prompt, "> # Everything Server") || !strings.Contains(prompt, "> Resource 7") {
+		t.Errorf("the prompt is %q, %v", prompt, err)
+	}
+}
+
+func TestServerFilesystemFromAConfiguration(t *testing.T) {
+	t.Parallel()
+	dir, err := filepath.EvalSymlinks(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	config := fmt.Sprintf(`{"mcpServers": {"files": {"command": %q, "args": [%q, %q]}}}`, node(t), npmProgram(t, "mcp-server-filesystem"), dir)
+	servers, err := agenttools.ParseConfig([]byte(config), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var approved []string
+	s := meet(t, servers["files"], &agenttools.Options{Approval: agenttools.Approval{
+		Destructive: true,
+		Ask: func(_ context.Context, tool *agenttools.Tool, _ json.RawMessage) (bool, error) {
+			approved = append(approved, tool.Name)
+			return true, nil
+		},
+	}})
+	note := filepath.Join(dir, "note.txt")
+	s.expect("write_file", fmt.Sprintf(`{"path":%q,"content":"héllo"}`, note), "wrote")
+	if written, err := os.ReadFile(note); string(written) != "héllo" {
+		t.Errorf("the file has %q, %v", written, err)
+	}
+	s.expect("read_text_file", fmt.Sprintf(`{"path":%q}`, note+".missing"), "Error: ")
+
+	// The next call after a crash starts the server again.
+	process, err := os.FindProcess(s.PID())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := process.Kill(); err != nil {
+		t.Fatal(err)
+	}
+	if _, ok := errors.AsType[*exec.ExitError](s.Wait(s.ctx)); !ok {
+		t.Error("Wait did not report the crash")
+	}
+	if got := agenttools.Text(s.expect("read_text_file", fmt.Sprintf(`{"path":%q}`, note), "héllo")); got != "héllo" {
+		t.Errorf("the text is repeated: %q", got)
+	}
+	if !slices.Equal(approved, []string{"write_file"}) {
+		t.Errorf("approval was asked for %q", approved)
+	}
+}
+
+func startTypeScriptTaskServer(t *testing.T) *agenttools.HTTP {
+	npmProgram(t, "mcp-server-everything") // one install brings every package
+	cmd := exec.CommandContext(patientContext(t), node(t), "servers_tasks.js")
+	cmd.Stderr = t.Output()
+	_, inErr := cmd.StdinPipe()
+	stdout, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = cmd.Wait() }) // the context has killed it by then
+	url, err := bufio.NewReader(stdout).ReadString('\n')
+	if err != nil {
+		t.Fatalf("the server printed no URL: %v", err)
+	}
+	return &agenttools.HTTP{URL: url}
+}
+
+func TestServerOnTheTypeScriptSDK(t *testing.T) {
+	t.Parallel()
+	server := startTypeScriptTaskServer(t)
+	first := meet(t, server, &agenttools.Options{Client: answering(map[string]any{"answer": "42"})})
+	first.expect("ask", "", "answer=42")
+	first.expect("fail", "", "Error: no such branch")
+
+	var handles [2]taskclient.Handle
+	for i := range handles {
+		task, err := first.tools.Find("held").Start(first.ctx, nil)
+		if err != nil || task.Done() {
+			t.Fatalf("got %+v, %v, want a running task", task, err)
+		}
+		handles[i] = task.Handle
+	}
+	first.Close()
+
+	second := meet(t, server, nil)
+	held := second.tools.Find("held")
+	if err := held.Cancel(second.ctx, handles[0]); err != nil {
+		t.Fatal(err)
+	}
+	second.expect("release", "", "ok")
+	for handle, want := range map[taskclient.Handle]error{handles[0]: taskclient.ErrCancelled, handles[1]: nil, {TaskID: "unknown"}: taskclient.ErrNotFound} {
+		res, err := held.Wait(second.ctx, handle)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if !errors.Is(res.GetError(), want) || want == nil && agenttools.Text(res) != "released" {
+			t.Errorf("got %q, want the outcome %v", agenttools.Text(res), want)
+		}
+	}
+	second.expect("runs", "", "4")
+}
