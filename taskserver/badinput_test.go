@@ -1,6 +1,7 @@
 package taskserver_test
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -10,7 +11,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -112,9 +112,9 @@ func TestABadAnswerLeavesEveryQuestionOpen(t *testing.T) {
 			"q3": {`{"action":"decline"}`, `{"roots":7}`, `{"roots":[null]}`},
 		} {
 			for _, answer := range answers {
-				t.Run(key, func(t *testing.T) {
-					expectError(t, p.update(id, plus(answersTo(task), key, json.RawMessage(answer))), jsonrpc.CodeInvalidParams, key)
-				})
+				if m := p.update(id, plus(answersTo(task), key, json.RawMessage(answer))); m.Code() != jsonrpc.CodeInvalidParams || !strings.Contains(m.Raw, key) {
+					t.Fatalf("%.100s for %s got %s", answer, key, m.Raw)
+				}
 			}
 		}
 		for _, all := range []any{nil, 7, []any{}} {
@@ -180,10 +180,7 @@ func TestNULAndLargeIntegersSurvive(t *testing.T) {
 
 func TestJSONSpelledDifferentlyMeansTheSame(t *testing.T) {
 	overEach(t, byteLinks, func(t *testing.T, s *stage, p *peer) {
-		old := s.dial(overStdio).legacy()
-		if p.write == nil {
-			old = s.dial(overSSE).legacy()
-		}
+		old := s.dial(s.link).legacy()
 		var id string
 		for _, call := range []string{
 			`{"params":{"task":{"ttl":600000},"name":"held"},"method":"tools/call","id":$ID,"jsonrpc":"2.0"}`,
@@ -205,9 +202,7 @@ func TestJSONSpelledDifferentlyMeansTheSame(t *testing.T) {
 
 		c := s.as("alice")
 		id = c.Start(t, "held", nil)
-		c.Header = http.Header{"Mcp-Name": {"=?base64?" + strings.Trim(string(encodeJSON([]byte(id))), `"`) + "?="}}
-		if m := c.Send(t, "tasks/get", byID(id)); m.Code() == mcp.CodeHeaderMismatch {
-			t.Errorf("a base64 header was refused: %s", m.Raw)
-		}
+		c.Header = http.Header{"Mcp-Name": {"=?base64?" + base64.StdEncoding.EncodeToString([]byte(id)) + "?="}}
+		c.Get(t, id)
 	})
 }

@@ -77,8 +77,6 @@ type connection struct {
 	arrivals   sync.Map // jsonrpc.ID to *arrival
 	negotiated atomic.Pointer[string]
 
-	resumable bool
-
 	local    bool
 	stateful *httpSession // nil unless it is stateful HTTP
 

@@ -57,6 +57,7 @@ func TestFallbackLetsAModelWaitForAndCancelALongCall(t *testing.T) {
 		handles := map[*peer]string{}
 		for _, p := range []*peer{p.withoutTasks(), old} {
 			cancelled := p.handleOf("held")
+			receive(t, s.holding)
 			expect(t, p.result("tools/call", byHandle("cancel_task", " "+cancelled+"\n")), object{"content.0.text": "Cancelled."})
 			receive(t, s.stopped)
 			expect(t, p.waitOut(cancelled), object{"isError": true, "content.0.text": "The task was cancelled."})
@@ -64,6 +65,7 @@ func TestFallbackLetsAModelWaitForAndCancelALongCall(t *testing.T) {
 			if handles[p] = p.handleOf("held"); !stillRunning(p.result("tools/call", byHandle("wait_for_task", handles[p]))) {
 				t.Error("the wait did not say that the call is still running")
 			}
+			receive(t, s.holding)
 		}
 		s.release()
 		for p, handle := range handles {

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -206,7 +205,7 @@ func TestShutdownEndsListensAndBlockedResults(t *testing.T) {
 	overEach(t, allLinks, func(t *testing.T, s *stage, p *peer) {
 		id := p.withTasks().start("parked")
 		e, _ := p.listen(toTasks([]string{id}))
-		old := s.dial(link(t.Name()[strings.LastIndex(t.Name(), "/")+1:])).legacy()
+		old := s.dial(s.link).legacy()
 		result := old.begin("tasks/result", byID(id))
 		old.next("elicitation/create")
 		if err := s.tasks.Shutdown(t.Context()); err != nil {

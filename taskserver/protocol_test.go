@@ -26,6 +26,7 @@ import (
 // A stage is a host with the tools that the tests of the protocol call.
 type stage struct {
 	*host
+	link    link          // the one that overEach chose
 	runs    atomic.Int64  // of "counted", "held" and "echo"
 	holding chan struct{} // a run of "held" has begun
 	stopped chan struct{} // and its context has ended
@@ -118,6 +119,7 @@ func overEachWith(t *testing.T, links []link, opts taskserver.Options, test func
 		t.Run(string(l), func(t *testing.T) {
 			t.Parallel()
 			s := newStage(t, nil, opts).serve(&mcp.StreamableHTTPOptions{JSONResponse: l == overJSON})
+			s.link = l
 			test(t, s, s.dial(l))
 		})
 	}

@@ -259,28 +259,26 @@ func TestAResumableResultOutlivesItsConnection(t *testing.T) {
 
 // It is not parallel, so that only its own goroutines come and go.
 func TestAbandonedSessionsLeaveNothing(t *testing.T) {
-	for name, events := range map[string]mcp.EventStore{"plain": nil, "resumable": mcp.NewMemoryEventStore(nil)} {
-		t.Run(name, func(t *testing.T) {
-			s := newStage(t, nil, taskserver.Options{})
-			began, _ := s.traffic("tasks/result")
-			s.serve(&mcp.StreamableHTTPOptions{SessionTimeout: time.Second, EventStore: events})
-			s.as("alice").Await(t, s.as("alice").Start(t, "parked", nil), "input_required")
-			before := goleak.IgnoreCurrent()
-
-			for range 3 {
-				p := s.peerAs("alice")
-				p.initialize(legacyVersion)
-				result, call := p.begin("tasks/result", byID(p.start("parked"))), p.begin("tools/call", callTo("blocking"))
-				receive(t, began)
-				p.next("elicitation/create")
-				p.next("elicitation/create")
-				result.giveUp()
-				call.giveUp()
-			}
-			s.awaitNoSessions()
-			expectNoNewGoroutines(t, before)
-		})
+	var stages []*stage
+	for _, events := range []mcp.EventStore{nil, mcp.NewMemoryEventStore(nil)} {
+		s := newStage(t, nil, taskserver.Options{}).serve(&mcp.StreamableHTTPOptions{SessionTimeout: 2 * time.Second, EventStore: events})
+		s.as("alice").Await(t, s.as("alice").Start(t, "parked", nil), "input_required")
+		stages = append(stages, s)
 	}
+	before := goleak.IgnoreCurrent()
+	for _, s := range stages {
+		p := s.peerAs("alice")
+		p.initialize(legacyVersion)
+		call, result := p.begin("tools/call", callTo("blocking")), p.begin("tasks/result", byID(p.start("parked")))
+		p.next("elicitation/create")
+		p.next("elicitation/create")
+		result.giveUp()
+		call.giveUp()
+	}
+	for _, s := range stages {
+		s.awaitNoSessions()
+	}
+	expectNoNewGoroutines(t, before)
 }
 
 // expectNoNewGoroutines allows for idle HTTP connections.

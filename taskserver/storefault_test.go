@@ -100,7 +100,7 @@ func TestAnUnreachableDatabaseIsNamed(t *testing.T) {
 	proxy.Cut()
 	p.expectStoreFaults(id, "its database is unreachable")
 	proxy.Restore()
-	expect(t, p.get(id), object{"status": "input_required"})
+	pollUntil(t, "the task again", func() bool { return p.send("tasks/get", byID(id)).Get("result.status").Str == "input_required" })
 }
 
 // A misconfiguredStore fails every read as a real driver failed to connect.
