@@ -2,9 +2,11 @@ module github.com/mcptasks/mcptasks/agenttools/anthropictools
 
 go 1.26.0
 
+// The library is required at the lowest version there is, so that a program can
+// choose any. Programs ignore this replacement.
 replace github.com/mcptasks/mcptasks => ../..
 
-require github.com/mcptasks/mcptasks v0.0.0
+require github.com/mcptasks/mcptasks v0.0.0-00010101000000-000000000000
 
 require (
 	github.com/anthropics/anthropic-sdk-go/v2 v2.27.0

@@ -2,9 +2,11 @@ module github.com/mcptasks/mcptasks/agenttools/einotools
 
 go 1.26.0
 
+// The library is required at the lowest version there is, so that a program can
+// choose any. Programs ignore this replacement.
 replace github.com/mcptasks/mcptasks => ../..
 
-require github.com/mcptasks/mcptasks v0.0.0
+require github.com/mcptasks/mcptasks v0.0.0-00010101000000-000000000000
 
 require github.com/cloudwego/eino v0.9.22
 

@@ -4,13 +4,13 @@ go 1.26.0
 
 replace github.com/mcptasks/mcptasks => ../..
 
-require github.com/mcptasks/mcptasks v0.0.0
+require github.com/mcptasks/mcptasks v0.0.0-00010101000000-000000000000
 
 require github.com/openai/openai-go/v3 v3.111.0
 
 require (
 	github.com/google/jsonschema-go v0.4.4
-	github.com/mcptasks/mcptasks/agenttools/openaitools v0.0.0
+	github.com/mcptasks/mcptasks/agenttools/openaitools v0.0.0-00010101000000-000000000000
 	github.com/modelcontextprotocol/go-sdk v1.9.1
 )
 
