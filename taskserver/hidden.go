@@ -49,7 +49,7 @@ func (q *request) abandon(ctx context.Context, t *taskstore.Task) {
 // sees it as the tasks/update that it is; the run itself is already inside it.
 func (q *request) rejoin(ctx context.Context, id string, req *mcp.CallToolRequest) (mcp.Result, error) {
 	q.rejoining = true
-	t, err := q.retried(ctx, id, req)
+	_, err := q.retried(ctx, id, req)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +61,8 @@ func (q *request) rejoin(ctx context.Context, id string, req *mcp.CallToolReques
 	if err != nil {
 		return nil, err
 	}
-	if t, err = q.get(ctx, id); err != nil {
+	t, err := q.get(ctx, id)
+	if err != nil {
 		return nil, q.rt.public(err)
 	}
 	return q.attendHidden(ctx, t, req.Params.GetProgressToken())

@@ -251,7 +251,7 @@ func (p *peer) sendRaw(ctx context.Context, message []byte) {
 		p.write(message)
 		return
 	}
-	resp, err := p.web.Post(ctx, p.headersFor(message), message) //nolint:bodyclose // read closes it
+	resp, err := p.web.Post(ctx, p.headersFor(message), message)
 	if err != nil {
 		return // the test has hung up, or will fail for want of a reply
 	}
