@@ -1,0 +1,98 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+const (
+	deleteBatch  = 200
+	deleteRounds = 20
+)
+
+// A Purge is tasks that were counted and may now be deleted. It deletes no others,
+// whatever is created or finishes meanwhile.
+type Purge struct {
+	Tasks      int `json:"tasks"`
+	Unfinished int `json:"unfinished"`
+
+	store     taskstore.TaskStore
+	selection selection
+	ids       []string // descending
+}
+
+// PlanPurge finds every task that f selects, with no window, and those past their
+// retention too. With an age to be older than, that is the tasks that finished
+// so long ago, and never an unfinished one.
+func PlanPurge(ctx context.Context, store taskstore.TaskStore, f Filter) (*Purge, error) {
+	p := &Purge{store: store, selection: f.at(time.Now())}
+	err := p.selection.scan(ctx, store, "", math.MaxInt, func(t *taskstore.Task) bool {
+		if p.selection.has(t) && (f.olderThan == 0 || t.Finished() && t.ReadAt.Sub(t.UpdatedAt) >= f.olderThan) {
+			p.ids = append(p.ids, t.ID)
+			if p.Tasks++; !t.Finished() {
+				p.Unfinished++
+			}
+		}
+		return true
+	})
+	return p, err
+}
+
+// Run deletes the tasks with their parts, and says how many, also with an error.
+func (p *Purge) Run(ctx context.Context) (deleted int, err error) {
+	for ids := range slices.Chunk(p.ids, deleteBatch) {
+		start := time.Now()
+		n, err := p.deleteAll(ctx, ids)
+		if deleted += n; err != nil {
+			return deleted, err
+		}
+		// SQLite has one writer at a time: leave the others half of it.
+		if err := pause(ctx, time.Since(start)); err != nil {
+			return deleted, err
+		}
+	}
+	return deleted, nil
+}
+
+// deleteAll goes back for the tasks that the store passes over while they are
+// being written.
+func (p *Purge) deleteAll(ctx context.Context, ids []string) (deleted int, err error) {
+	for round := range deleteRounds {
+		n, err := p.store.Delete(ctx, p.selection.scope(), ids...)
+		if deleted += n; err != nil || n == len(ids) {
+			return deleted, err
+		}
+		if ids, err = p.remaining(ctx, ids); err != nil || len(ids) == 0 {
+			return deleted, err
+		}
+		if err := pause(ctx, time.Duration(round)*20*time.Millisecond); err != nil {
+			return deleted, err
+		}
+	}
+	return deleted, fmt.Errorf("task %s is locked by another transaction: purge again", ids[0])
+}
+
+// remaining lists, since Get does not find a task that is past its retention.
+func (p *Purge) remaining(ctx context.Context, ids []string) (left []string, err error) {
+	err = p.selection.scan(ctx, p.store, ids[0]+"0", math.MaxInt, func(t *taskstore.Task) bool {
+		if slices.Contains(ids, t.ID) {
+			left = append(left, t.ID)
+		}
+		return t.ID > ids[len(ids)-1]
+	})
+	return left, err
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
