@@ -7,10 +7,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/tidwall/gjson"
 
+	"github.com/mcptasks/mcptasks/internal/runner"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
@@ -91,6 +94,39 @@ func TestParkedRounds(t *testing.T) {
 	answerKey(t, alice, id, first, "ignored")
 	answerKey(t, alice, id, again, "three")
 	wantText(t, alice, id, "3 a=one z=two stale=0 a=three")
+}
+
+func TestBackoffCountsOnlyRoundsWithNoQuestion(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		const script = "---????????????-" // whether each round asks
+		var times []time.Time
+		h, _ := clockedNode(t, nil, nil, func(_ context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			times = append(times, time.Now())
+			round := len(req.Params.RequestState)
+			if round == len(script) {
+				return text("done"), nil
+			}
+			res := &mcp.CallToolResult{RequestState: script[:round+1]}
+			if script[round] == '?' {
+				res.InputRequests = mcp.InputRequestMap{"q": form("Well?")}
+			}
+			return res, nil
+		})
+		for task := range runner.Follow(t.Context(), h.store, h.stored(queueTask(t, h.store, "alice", "work", ""))) {
+			answer := taskstore.Answer{Answers: map[int][]byte{task.Asked: []byte(`{"action":"decline"}`)}}
+			_, _ = h.store.Update(t.Context(), taskstore.OwnedBy("test", task.Owner), task.ID, answer) // ignored unless it is open
+		}
+		var pauses []time.Duration
+		for i := range script {
+			if pause := times[i+1].Sub(times[i]).Truncate(10 * time.Millisecond); pause > 0 {
+				pauses = append(pauses, pause)
+			}
+		}
+		if got := fmt.Sprint(pauses); got != "[50ms 100ms 200ms 50ms]" {
+			t.Errorf("paused for %s", got)
+		}
+	})
 }
 
 func TestQuestionThatTheHandlerGivesUpOnIsWithdrawn(t *testing.T) {

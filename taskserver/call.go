@@ -25,7 +25,8 @@ type call struct {
 	client *mcp.InitializeParams
 	mute   bool // no question can reach the client
 
-	live *liveCall // nil if it started from the store
+	live   *liveCall // nil if it started from the store
+	pauses int       // of the round that it resumes from
 
 	handedOff atomic.Bool
 

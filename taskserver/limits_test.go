@@ -3,6 +3,7 @@ package taskserver_test
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -83,6 +84,19 @@ func TestSizeLimits(t *testing.T) {
 	wantText(t, alice, id, "small for alice")
 }
 
+func TestLimitsOnACaller(t *testing.T) {
+	t.Parallel()
+	for want, caller := range map[string]taskserver.Caller{
+		"Caller.Value":      {UserID: "alice", Value: strings.Repeat("x", 4<<10+1)},
+		"at most 512 bytes": {UserID: strings.Repeat("x", 513)},
+	} {
+		h := newHost(t, nil, taskserver.Options{Identify: func(*http.Request) taskserver.Caller { return caller }}).tool("work", nil, saysDone).serve(nil)
+		if m := h.as("any").Send(t, "tools/call", toolCall("work")); !strings.Contains(m.Get("error.message").Str, want) {
+			t.Errorf("got %s, want %q", m.Raw, want)
+		}
+	}
+}
+
 func TestLimitOnSteps(t *testing.T) {
 	if underRace() {
 		t.Skip("too slow under the race detector, and has one goroutine")
@@ -139,6 +153,11 @@ func TestMaxAgeStopsTheWorkAndFreesTheQuota(t *testing.T) {
 	wantText(t, alice, alice.Start(t, "work", nil), "done")
 }
 
+// neverPolled is a store on which a lost wake-up is lost for good.
+func neverPolled(t *testing.T) taskstore.TaskStore {
+	return storeAt(t, testdb.SQLite, testdb.SQLite.Create(t), gormstore.Options{PollInterval: time.Hour})
+}
+
 func TestRunningToolsStayWithinTheirLimits(t *testing.T) {
 	t.Parallel()
 	var all, narrow atomic.Int32
@@ -152,7 +171,7 @@ func TestRunningToolsStayWithinTheirLimits(t *testing.T) {
 			return f(ctx, req)
 		}
 	}
-	h := newHost(t, nil, taskserver.Options{MaxRunning: 3})
+	h := newHost(t, neverPolled(t), taskserver.Options{MaxRunning: 3})
 	h.tool("wide", nil, within(&all, 3, saysDone)).tool("lazy", afterAnHour, within(&all, 3, saysDone))
 	h.tool("narrow", &taskserver.ToolOptions{Concurrency: 1}, within(&all, 3, within(&narrow, 1, saysDone))).serve(nil)
 	var responses []<-chan testrig.Message
@@ -174,7 +193,7 @@ func TestEverySlotComesBackWhateverRacesWithARun(t *testing.T) {
 	t.Parallel()
 	const slots = 2
 	tool := newGatedTool()
-	h := newHost(t, nil, taskserver.Options{MaxRunning: slots}).tool("hold", nil, tool.run)
+	h := newHost(t, neverPolled(t), taskserver.Options{MaxRunning: slots}).tool("hold", nil, tool.run)
 	h.tool("blocking", nil, askBlocking).tool("parked", &taskserver.ToolOptions{Concurrency: 1}, askParked).tool("lazy", afterAnHour, askBlocking)
 	alice := h.serve(nil).as("alice")
 	var racers sync.WaitGroup

@@ -143,7 +143,7 @@ func (l *liveCall) describe(t *tool) (taskstore.NewTask, error) {
 }
 
 func (l *liveCall) checkOwner() error {
-	if l.q.unowned == nil && !l.q.attachment.resumable.Load() {
+	if l.q.unowned == nil && !l.q.resumable.Load() {
 		return errNotStanding
 	}
 	return l.q.unowned
@@ -158,7 +158,7 @@ func (l *liveCall) admit(ctx context.Context, c *call, req *mcp.CallToolRequest)
 	if l.refusal == nil && !l.is(eager) {
 		// The middleware's deadline holds for a plain call, and hurries a lazy one.
 		context.AfterFunc(ctx, func() {
-			if ctx.Err() == context.DeadlineExceeded { //nolint:errorlint // Err is never wrapped
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 				l.promoteIfLazy(c)
 				c.run.Abandon(context.Cause(ctx))
 			}

@@ -27,7 +27,8 @@ type Options struct {
 	// runtime uses the servers that were given tools before Start.
 	//
 	// If it fails, or the server lacks the tool, the task is left to other nodes
-	// and offered again one lease later. ctx ends when it returns.
+	// and offered again one lease later. ctx ends when it returns, or after about a
+	// lease. Keep it quick: meanwhile the node starts no further stored task.
 	ServerFor func(ctx context.Context, caller Caller, tool string) (*mcp.Server, error)
 
 	// Restore rebuilds credentials for a run that starts from the store, where

@@ -108,7 +108,10 @@ func (c *call) park(by taskstore.Lease, res *mcp.CallToolResult) (taskstore.Chan
 	if limit := c.rt.opts.MaxInputBytes; len(round.State) > limit {
 		return nil, tooLarge("request state", limit)
 	}
-	park := taskstore.Park{By: by, Delay: resumeDelay(c.run.Task().Rounds)}
+	park := taskstore.Park{By: by}
+	if len(round.Keys) == 0 {
+		park.Delay, round.Pauses = resumeDelay(c.pauses), c.pauses+1
+	}
 	for _, key := range round.Keys {
 		question, err := c.encodeQuestion(res.InputRequests[key])
 		if err != nil {
@@ -122,6 +125,6 @@ func (c *call) park(by taskstore.Lease, res *mcp.CallToolResult) (taskstore.Chan
 }
 
 // resumeDelay is the backoff for a handler that returns state and no questions.
-func resumeDelay(rounds int) time.Duration {
-	return min(50*time.Millisecond<<min(rounds, 10), 30*time.Second)
+func resumeDelay(pauses int) time.Duration {
+	return min(50*time.Millisecond<<min(pauses, 10), 30*time.Second)
 }

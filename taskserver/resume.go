@@ -52,6 +52,7 @@ func (c *call) loadRound(params *mcp.CallToolParamsRaw) error {
 		return fmt.Errorf("reading the stored state: %w", err)
 	}
 	params.RequestState, params.InputResponses = string(round.State), nil
+	c.pauses = round.Pauses
 	if len(round.Keys) == 0 {
 		return nil
 	}

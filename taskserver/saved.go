@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -35,7 +36,7 @@ type savedCall struct {
 
 func (s *savedCall) encode(limit int) ([]byte, error) {
 	if len(s.Value) > maxCallerValue {
-		return nil, fmt.Errorf("%w: Caller.Value is larger than the limit of %d bytes", taskstore.ErrInvalid, maxCallerValue)
+		return nil, rpcError(jsonrpc.CodeInternalError, "the server's Options.Identify gave a Caller.Value larger than the limit of %d bytes", maxCallerValue)
 	}
 	line, err := json.Marshal(s)
 	if err != nil {
@@ -85,4 +86,6 @@ type savedRound struct {
 	// Keys are the handler's own, in the order of the round's questions. Handlers
 	// reuse keys between rounds, and the protocol forbids that on the wire.
 	Keys []string `json:"keys,omitempty"`
+	// Pauses counts the rounds in a row, up to this one, that asked nothing.
+	Pauses int `json:"pauses,omitempty"`
 }

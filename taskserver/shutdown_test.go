@@ -104,8 +104,8 @@ func TestShutdownMakesATaskOfALazyCall(t *testing.T) {
 	receive(t, tool.started)
 	done := h.drain()
 	select {
-	case <-done:
-		t.Fatal("Shutdown did not wait for the tool")
+	case err := <-done:
+		t.Fatal("Shutdown did not wait for the tool, and gave", err)
 	case m := <-response:
 		tool.finishesOnce(t, newHost(t, h.store, taskserver.Options{}).serve(nil).as("alice"), m.Get("result.taskId").Str)
 	}
