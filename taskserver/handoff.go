@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -91,10 +92,29 @@ func (o *OutsideTask) Fail(ctx context.Context, cause error) error {
 	return o.write(ctx, failWith(taskstore.Outside(), cause, o.limits.MaxResultBytes))
 }
 
+// lastWriteGrace is how long a write may go on once its task is seen to have ended.
+const lastWriteGrace = 5 * time.Second
+
 func (o *OutsideTask) write(ctx context.Context, c taskstore.Change) error {
-	t, err := o.store.Update(ctx, o.scope, o.id, c)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	// A context from Watch is ended by the very write that finishes the task.
+	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() {
+		if errors.Is(context.Cause(ctx), ErrStopped) {
+			time.AfterFunc(lastWriteGrace, cancel)
+		} else {
+			cancel()
+		}
+	})()
+	t, err := o.store.Update(writing, o.scope, o.id, c)
+	if err != nil && writing.Err() != nil {
+		return context.Cause(ctx)
+	}
 	if err == nil && t.Finished() {
-		o.store.Notifier().Flush(ctx) // the process may be about to exit
+		o.store.Notifier().Flush(writing) // the process may be about to exit
 	}
 	return runner.AsStopped(err)
 }

@@ -3,6 +3,7 @@ package taskserver_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -188,5 +189,32 @@ func TestHandlerThatReturnsDuringItsHandOffRunsOnce(t *testing.T) {
 	close(detach)
 	if h.outside(id); h.stored(id).Attempt != 1 {
 		t.Errorf("the tool ran %d times", h.stored(id).Attempt)
+	}
+}
+
+// The write that ends a task also ends its watch, before the store has replied.
+func TestOutsideWorkCompletesUnderItsOwnWatch(t *testing.T) {
+	t.Parallel()
+	store := tapStore(memstore.New())
+	h := newHost(t, store, taskserver.Options{}).tool("work", nil, handsOff).serve(nil)
+	task := h.outside(h.as("alice").Start(t, "work", nil))
+	watch, stop, err := task.Watch(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer stop()
+	store.inject(func(ctx context.Context, name string, do func() error) error {
+		err := do()
+		if strings.Contains(name, "Complete") {
+			<-watch.Done()
+			return errors.Join(err, ctx.Err())
+		}
+		return err
+	})
+	if err := task.Complete(watch, text("done")); err != nil {
+		t.Errorf("Complete = %v", err)
+	}
+	if err := task.Progress(watch, "late", 1, 2); !errors.Is(err, taskserver.ErrStopped) {
+		t.Errorf("Progress = %v, want ErrStopped", err)
 	}
 }
