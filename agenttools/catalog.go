@@ -178,7 +178,7 @@ func (c *Collection) checkOptions(available []string) error {
 	check := func(option string, names []string) {
 		for _, name := range names {
 			if _, ok := c.listed.Load(name); !ok {
-				errs = append(errs, fmt.Errorf("Options.%s names %q, which is not among the server's tools: %q", option, name, available))
+				errs = append(errs, fmt.Errorf("option %s names %q, which is not among the server's tools: %q", option, name, available))
 			}
 		}
 	}
@@ -189,12 +189,12 @@ func (c *Collection) checkOptions(available []string) error {
 	check("Kinds", kinds)
 	for _, name := range renamed {
 		if to := c.opts.Rename[name]; to != safeName(to) {
-			errs = append(errs, fmt.Errorf("Options.Rename gives %q the name %q, which providers refuse; try %q", name, to, safeName(to)))
+			errs = append(errs, fmt.Errorf("option Rename gives %q the name %q, which providers refuse; try %q", name, to, safeName(to)))
 		}
 	}
 	for _, name := range kinds {
 		if kind := c.opts.Kinds[name]; kind != KindNone && kind != KindRead && kind != KindEdit {
-			errs = append(errs, fmt.Errorf("Options.Kinds gives %q the unknown kind %q", name, kind))
+			errs = append(errs, fmt.Errorf("option Kinds gives %q the unknown kind %q", name, kind))
 		}
 	}
 	return errors.Join(errs...)

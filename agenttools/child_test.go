@@ -1,8 +1,10 @@
 package agenttools_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -43,12 +45,27 @@ func runChild(part string) {
 	case "failing":
 		fmt.Fprintf(os.Stderr, "%09000d\n\x1b[31mTOKEN is not set\n", 0)
 		os.Exit(3)
+	case "deaf":
+		// It answers until a tool is called, and then reads no more.
+		server := newServer(nil, "echo")
+		_ = server.Run(context.Background(), &mcp.IOTransport{Reader: deafStdin{os.Stdin}, Writer: os.Stdout})
 	case "echo":
 		_ = newServer(nil, "echo").Run(context.Background(), &mcp.StdioTransport{})
 	case "server":
 		fmt.Fprintln(os.Stderr, "listening")
 		serveStdio()
 	}
+}
+
+type deafStdin struct{ io.ReadCloser }
+
+func (d deafStdin) Read(p []byte) (int, error) {
+	n, err := d.ReadCloser.Read(p)
+	if bytes.Contains(p[:n], []byte("tools/call")) {
+		fmt.Fprintln(os.Stderr, "deaf")
+		time.Sleep(2 * patience)
+	}
+	return n, err
 }
 
 func serveStdio() {

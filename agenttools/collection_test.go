@@ -4,8 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"log/slog"
+	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"go.uber.org/goleak"
@@ -76,13 +80,27 @@ func TestFollowsListChanges(t *testing.T) {
 	})
 }
 
+func TestLostChangeNoticeIsMadeUpFor(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		server := newServer(&mcp.ServerOptions{Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{ListChanged: false}}}, "a")
+		c := open(t, inMemory(server, nil), &agenttools.Options{FollowListChanges: true})
+		equal(t, names(list(t, t.Context(), c)), "a")
+		addEcho(server, "b", nil)
+		time.Sleep(time.Minute)
+		equal(t, names(list(t, t.Context(), c)), "a b")
+	})
+}
+
 func TestReconnectsAndListsAgain(t *testing.T) {
 	ctx := begin(t)
 	server, opened := newServer(nil, "a"), make(chan *mcp.ServerSession, 8)
-	c := open(t, inMemory(server, opened), nil)
+	var log strings.Builder
+	c := open(t, inMemory(server, opened), &agenttools.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	equal(t, c.Connect(ctx), nil)
 	receive(t, opened).Close()
 	equal(t, c.Wait(ctx), nil)
+	contains(t, log.String(), "the server went away", "mcp_server=test")
 	addEcho(server, "b", nil)
 	equal(t, text(t, ctx, c, "a", ""), "a {}")
 	equal(t, names(list(t, ctx, c)), "a b")
@@ -139,10 +157,14 @@ func TestCloseEndsEveryWait(t *testing.T) {
 		},
 	}})
 	dialing := agenttools.New("dialing", agenttools.TransportFunc(func(ctx context.Context) (mcp.Transport, error) { return nil, block(ctx) }), nil)
-	tools := list(t, ctx, c)
+	local := agenttools.New("local", agenttools.Funcs{agenttools.Func(&mcp.Tool{Name: "block"}, func(ctx context.Context, _ struct{}) (string, error) {
+		return "", block(ctx)
+	})}, nil)
+	tools := append(list(t, ctx, c), list(t, ctx, local)...)
 	calls := []func() (*mcp.CallToolResult, error){
 		func() (*mcp.CallToolResult, error) { return tools.Call(ctx, "hang", nil) },
 		func() (*mcp.CallToolResult, error) { return tools.Call(ctx, "risky", nil) },
+		func() (*mcp.CallToolResult, error) { return tools.Call(ctx, "block", nil) },
 		func() (*mcp.CallToolResult, error) { return nil, dialing.Connect(ctx) },
 	}
 	var ends []<-chan error
@@ -151,6 +173,7 @@ func TestCloseEndsEveryWait(t *testing.T) {
 		receive(t, waiting)
 	}
 	c.Close()
+	local.Close()
 	dialing.Close()
 	for i, f := range calls {
 		for _, err := range []error{receive(t, ends[i]), receive(t, inBackground(f))} {

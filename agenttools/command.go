@@ -56,8 +56,13 @@ func (c *Command) open(context.Context, string) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &link{process: process, transport: &mcp.IOTransport{Reader: process.Stdout, Writer: process.Stdin}}, nil
+	return &link{process: process, transport: &mcp.IOTransport{Reader: keptOpen{process.Stdout}, Writer: keptOpen{process.Stdin}}}, nil
 }
+
+// keptOpen leaves the pipes to the process, which closes them in its own order.
+type keptOpen struct{ io.ReadWriter }
+
+func (keptOpen) Close() error { return nil }
 
 // environment is never nil, which would inherit everything. Later entries win.
 func (c *Command) environment(own []string) []string {

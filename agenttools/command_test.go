@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -123,6 +124,23 @@ func TestCloseEndsTheProcessTree(t *testing.T) {
 			awaitGone(t, ctx, server)
 		})
 	}
+}
+
+func TestCloseEndsACallThatTheChildDoesNotRead(t *testing.T) {
+	ctx := begin(t)
+	log, logWriter := io.Pipe()
+	defer log.Close()
+	command := childCommand("deaf")
+	command.Stderr = logWriter
+	c := open(t, command, nil)
+	tools := list(t, ctx, c)
+	done := inBackground(func() (*mcp.CallToolResult, error) {
+		return tools.Call(ctx, "echo", fmt.Appendf(nil, `{"more than a pipe holds":%q}`, strings.Repeat("x", 1<<20)))
+	})
+	line, _ := bufio.NewReader(log).ReadString('\n')
+	equal(t, line, "deaf\n")
+	c.Close()
+	equal(t, errors.Is(receive(t, done), agenttools.ErrClosed), true)
 }
 
 func TestSilentChildIsReaped(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -51,16 +52,21 @@ type lostError struct{ error }
 
 func (e lostError) Unwrap() error { return e.error }
 
-// use runs do on the connection of the user in ctx. It repeats do on a new
-// connection only when the server cannot have run any of it.
+// use runs do on the connection of the user in ctx, with a context that ends at Close.
 func (c *Collection) use(ctx context.Context, do func(context.Context, *connection) error) error {
+	ctx, release := c.whileOpen(ctx)
+	defer release()
+	return c.useBare(ctx, do)
+}
+
+// useBare leaves it to do to notice Close. It repeats do on a new connection
+// only when the server cannot have run any of it.
+func (c *Collection) useBare(ctx context.Context, do func(context.Context, *connection) error) error {
 	a, err := c.enter(ctx)
 	if err != nil {
 		return err
 	}
 	defer c.leave(a)
-	ctx, release := c.whileOpen(ctx)
-	defer release()
 	unsent, err := c.try(ctx, a, do)
 	if unsent {
 		_, err = c.try(ctx, a, do)
@@ -75,7 +81,10 @@ func (c *Collection) try(ctx context.Context, a *account, do func(context.Contex
 	}
 	defer c.release(ctx, conn)
 	trace := new(delivery)
-	if err = do(context.WithValue(ctx, deliveryKey{}, trace), conn); err == nil {
+	if c.http != nil {
+		ctx = context.WithValue(ctx, deliveryKey{}, trace)
+	}
+	if err = do(ctx, conn); err == nil {
 		return false, nil
 	}
 
@@ -150,12 +159,15 @@ func (c *Collection) acquire(ctx context.Context, a *account) (*connection, erro
 	conn.users++
 	c.mu.Unlock()
 
-	select {
-	case <-conn.ready:
-		if conn.err == nil {
-			return conn, nil
+	if !isClosed(conn.ready) {
+		select {
+		case <-conn.ready:
+		case <-ctx.Done():
+		case <-c.open.Done():
 		}
-	case <-ctx.Done():
+	}
+	if isClosed(conn.ready) && conn.err == nil {
+		return conn, nil
 	}
 	c.release(ctx, conn)
 	if err := c.ended(ctx); err != nil {
@@ -176,6 +188,7 @@ func (c *Collection) release(ctx context.Context, conn *connection) {
 		select {
 		case <-conn.done:
 		case <-ctx.Done():
+		case <-c.open.Done():
 		}
 	}
 }
@@ -219,8 +232,10 @@ func (c *Collection) supervise(ctx context.Context, conn *connection) {
 		c.log.InfoContext(ctx, "the server went away; the next call reconnects")
 	}
 	close(conn.broken)
+	var stopping sync.WaitGroup
+	defer stopping.Wait()
 	if conn.process != nil {
-		conn.process.Stop() // first, as closing the session waits for a blocked write
+		stopping.Go(conn.process.Stop) // meanwhile, as closing the session waits for a blocked write
 	}
 	_ = conn.tasks.Close() // a server that misses the goodbye times the session out
 	<-hungUp

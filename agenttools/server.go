@@ -34,7 +34,7 @@ func (l *link) supportsTasks() bool { return l.tasks != nil && l.tasks.SupportsT
 
 func (l *link) call(ctx context.Context, params *mcp.CallToolParams, opts *taskclient.CallOptions) (*mcp.CallToolResult, error) {
 	switch {
-	case l.tasks != nil:
+	case l.tasks != nil && opts != nil:
 		return l.tasks.Call(ctx, params, opts)
 	case l.session != nil:
 		return l.session.CallTool(ctx, params)

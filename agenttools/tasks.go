@@ -27,7 +27,12 @@ func (c *Collection) taskOptions() *taskclient.Options {
 // follows the task on a new one.
 func (t *Tool) run(ctx context.Context, arguments json.RawMessage, opts *taskclient.CallOptions) (res *mcp.CallToolResult, err error) {
 	c := t.collection
-	err = c.use(ctx, func(ctx context.Context, conn *connection) (err error) {
+	err = c.useBare(ctx, func(ctx context.Context, conn *connection) (err error) {
+		if conn.transport == nil { // Close ends a call on our own session by closing that
+			var release context.CancelFunc
+			ctx, release = c.whileOpen(ctx)
+			defer release()
+		}
 		res, err = conn.call(ctx, t.params(arguments), opts)
 		return err
 	})
