@@ -39,6 +39,15 @@ type round struct {
 	faults []fault
 	length time.Duration
 	tasks  int
+	timed  bool // it is a lone kill, for the recovery figures
+}
+
+// weight gives a timed round less work, so that the last round's backlog clears.
+func (r round) weight() float64 {
+	if r.timed {
+		return r.length.Seconds() / 3
+	}
+	return r.length.Seconds()
 }
 
 // A death counts towards the recovery figures only with no other fault this near.
@@ -73,7 +82,7 @@ func plan(c config) []round {
 			switch f.Place = places[len(next.faults)]; {
 			case alone:
 				f.Delay += leases(calmBefore, c.lease)
-				next.length, size = f.Delay+leases(promise+0.25, c.lease), 1
+				next.length, next.timed, size = f.Delay+leases(promise+0.25, c.lease), true, 1
 			case f.Kind == freeze || f.Kind == crashPostgres:
 				next.length = 2 * c.lease
 			}
@@ -88,16 +97,18 @@ func plan(c config) []round {
 	return rounds
 }
 
-// spread shares the tasks among the rounds by their lengths, and lengthens those
+// spread shares the tasks among the rounds by their weights, and lengthens those
 // that would start more than rate a second.
 func spread(tasks, rate int, rounds []round) {
-	var left time.Duration
+	var total, sofar float64
 	for _, r := range rounds {
-		left += r.length
+		total += r.weight()
 	}
+	given := 0
 	for i, r := range rounds {
-		rounds[i].tasks = int(float64(tasks) * (float64(r.length) / float64(left)))
-		tasks, left = tasks-rounds[i].tasks, left-r.length
-		rounds[i].length = max(r.length, time.Duration(rounds[i].tasks)*time.Second/time.Duration(rate))
+		sofar += r.weight()
+		share := int(float64(tasks)*(sofar/total)) - given
+		given += share
+		rounds[i].tasks, rounds[i].length = share, max(r.length, time.Duration(share)*time.Second/time.Duration(rate))
 	}
 }
