@@ -52,17 +52,18 @@ func (a *app) callCommand() *cobra.Command {
 		}
 		result, err := session.Call(ctx, params, &taskclient.CallOptions{OnProgress: talk.progress})
 		talk.end()
-		if _, isTask := errors.AsType[*taskclient.Error](err); isTask && ctx.Err() != nil {
-			return interruptedCall(err)
-		}
-		return a.finish(server, result, err)
+		return a.finishCall(ctx, server, result, err)
 	}
 	return cmd
 }
 
-// interruptedCall keeps whatever the client adds when it cannot cancel the task.
-func interruptedCall(err error) error {
-	if task, _ := errors.AsType[*taskclient.Error](err); task.Err == context.Canceled { //nolint:errorlint // wrapped, it says more
+// finishCall is [app.finish] for a call, whose task an interrupt cancels.
+func (a *app) finishCall(ctx context.Context, server *url.URL, result *mcp.CallToolResult, err error) error {
+	task, isTask := errors.AsType[*taskclient.Error](err)
+	switch {
+	case !isTask || ctx.Err() == nil:
+		return a.finish(server, result, err)
+	case task.Err == context.Canceled && err == task: //nolint:errorlint // wrapped, it says that cancelling failed
 		return fmt.Errorf("interrupted, and task %s is cancelled", task.Handle.TaskID)
 	}
 	return err
@@ -113,7 +114,7 @@ func parseArguments(text string) (json.RawMessage, error) {
 func (a *app) detach(ctx context.Context, session *taskclient.Session, server *url.URL, params *mcp.CallToolParams) error {
 	task, err := session.Start(ctx, params)
 	if err != nil {
-		return a.finish(server, nil, err)
+		return a.finishCall(ctx, server, nil, err)
 	}
 	if task.Handle.TaskID == "" {
 		a.notef("The server ran the call without a task, so this is its result and not a handle.")

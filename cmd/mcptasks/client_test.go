@@ -102,6 +102,16 @@ func TestInterruptCancelsACallButNotAWait(t *testing.T) {
 	}
 }
 
+func TestAnInterruptDoesNotClaimACancelThatFailed(t *testing.T) {
+	sh, n := asAlice(t)
+	p := sh.start("call", n.url, "hold")
+	p.log.await(t, "25%")
+	n.web.Listener.Close()
+	n.web.CloseClientConnections()
+	must(t, p.Process.Signal(os.Interrupt))
+	p.exits(exitInterrupted).says("may still be running").hides("is cancelled")
+}
+
 func TestAServerWithoutTasks(t *testing.T) {
 	t.Parallel()
 	server := mcp.NewServer(&mcp.Implementation{Name: "plain"}, nil)

@@ -26,6 +26,7 @@ type (
 // A node is a real server, whose tools do what their arguments say.
 type node struct {
 	url     string
+	web     *httptest.Server
 	stopped chan struct{} // hears when a run of "hold" is stopped
 }
 
@@ -127,7 +128,7 @@ func startNode(t *testing.T, store taskstore.TaskStore) *node {
 		_ = tasks.Shutdown(t.Context()) // which has ended, so tools are stopped at once
 		web.Close()
 	})
-	n.url = web.URL + "/mcp"
+	n.web, n.url = web, web.URL+"/mcp"
 	return n
 }
 
