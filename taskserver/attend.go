@@ -38,6 +38,7 @@ func (a attendance) attend(ctx context.Context, t *taskstore.Task) (*taskstore.T
 	}
 	var relays sync.WaitGroup
 	defer relays.Wait()
+	request := ctx
 	ctx, stop := a.waiting(ctx, a.until)
 	defer stop(context.Canceled)
 
@@ -80,8 +81,11 @@ func (a attendance) attend(ctx context.Context, t *taskstore.Task) (*taskstore.T
 			defer impatience.Stop()
 		}
 	}
-	if ctx.Err() == nil {
+	switch {
+	case ctx.Err() == nil:
 		return t, taskstore.ErrNotFound // deleted
+	case request.Err() != nil:
+		return t, context.Canceled // not its cause, such as EOF, which would pass for the store's fault
 	}
 	return t, context.Cause(ctx)
 }

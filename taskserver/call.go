@@ -6,8 +6,10 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/mcptasks/mcptasks/internal/runner"
 	"github.com/mcptasks/mcptasks/internal/sdkshim"
@@ -28,6 +30,8 @@ type call struct {
 	live   *liveCall // nil if it started from the store
 	pauses int       // of the round that it resumes from
 
+	began     time.Time
+	span      trace.Span
 	handedOff atomic.Bool
 
 	mu       sync.Mutex
@@ -240,6 +244,7 @@ func (c *call) detachedSession(id string) *mcp.ServerSession {
 
 // finish stores the outcome, if the call has a task, and frees what it holds.
 func (c *call) finish(r reply) {
+	defer c.endSpan(r, c.run.Context().Err() != nil)
 	c.run.Finish(func(by taskstore.Lease) taskstore.Change { return c.outcome(by, r) })
 	c.mu.Lock()
 	defer c.mu.Unlock()

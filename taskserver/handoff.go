@@ -58,7 +58,7 @@ type OutsideTask struct {
 // Outside returns the service's task with the ID that [HandOff] gave.
 func Outside(store taskstore.TaskStore, service, taskID string) *OutsideTask {
 	limits, _ := (*Options)(nil).withDefaults() // which are valid
-	return &OutsideTask{store: store, scope: taskstore.AnyOwner(service), id: taskID, journal: runner.NewJournal(), limits: limits}
+	return &OutsideTask{store: observe(store, &limits), scope: taskstore.AnyOwner(service), id: taskID, journal: runner.NewJournal(), limits: limits}
 }
 
 // Progress reports how far the work has come. Each call is one write. total is

@@ -27,9 +27,11 @@ const (
 	inline                // it gets a hidden one if it cannot go on without
 )
 
-// hiddenLifetime is how long a hidden task waits for an answer, and is kept. Its
-// client cannot say that it has given up.
-const hiddenLifetime = time.Hour
+// The client of a hidden task cannot say that it has given up.
+const (
+	hiddenLifetime = time.Hour      // how long it blocks on a question, and is kept
+	hiddenMaxAge   = 24 * time.Hour // ends one that is parked
+)
 
 // A liveCall is the part of a call that concerns the request that started it.
 type liveCall struct {
@@ -64,6 +66,7 @@ func (q *request) callTool(ctx context.Context, t *tool, req *mcp.CallToolReques
 	if err != nil {
 		return nil, err
 	}
+	l.saved.Trace = callerTrace(ctx, req.Params.Meta)
 	c := &call{rt: q.rt, tool: t, caller: q.caller, client: l.saved.describeClient(req), mute: q.mute(), live: l}
 	c.run = q.rt.runner.NewRun(ctx, t.Tool, func() (taskstore.NewTask, error) { return l.describe(t) })
 	sent := req
@@ -137,7 +140,8 @@ func (l *liveCall) describe(t *tool) (taskstore.NewTask, error) {
 		Retention: l.retention, MaxAge: t.opts.MaxAge, MaxUnfinished: opts.MaxUnfinished,
 	}
 	if l.is(inline) {
-		n.Hidden, n.Key, n.Retention = true, "", min(n.Retention, hiddenLifetime)
+		n.Hidden, n.Key = true, ""
+		n.Retention, n.MaxAge = min(n.Retention, hiddenLifetime), min(n.MaxAge, hiddenMaxAge)
 	}
 	return n, err
 }
@@ -153,7 +157,9 @@ func (l *liveCall) checkOwner() error {
 func (l *liveCall) admit(ctx context.Context, c *call, req *mcp.CallToolRequest) error {
 	l.admitting.Do(func() {
 		l.refusal = errInternal // if the host's When panics
-		l.refusal = c.rt.public(l.begin(ctx, c, req))
+		err := l.begin(ctx, c, req)
+		c.rt.countRefusal(ctx, c.tool.Name, err)
+		l.refusal = c.rt.public(err)
 	})
 	if l.refusal == nil && !l.is(eager) {
 		// The middleware's deadline holds for a plain call, and hurries a lazy one.
@@ -225,7 +231,8 @@ func (l *liveCall) promoteIfLazy(c *call) {
 }
 
 func (l *liveCall) execute(c *call, req *mcp.CallToolRequest) {
-	c.guard(func() (mcp.Result, error) { return c.through(c.run.Context(), l.q.next, req) }, func(r reply) {
+	ctx := c.startSpan(l.saved.Trace)
+	c.guard(func() (mcp.Result, error) { return c.through(ctx, l.q.next, req) }, func(r reply) {
 		if r = l.promoteForResult(c, r); !c.run.Seal() {
 			l.inline <- r
 		}

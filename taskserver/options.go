@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
 )
 
 // Options configures a [Runtime]. The zero value of each field is its default.
@@ -59,9 +61,13 @@ type Options struct {
 	// MaxResultBytes bounds a task's result, and each step's. Default 16 MiB.
 	MaxResultBytes int
 
-	// Logger hears of panics, outages and recoveries, never of payloads.
-	// Default [slog.Default].
+	// Logger hears of panics, outages and recoveries and, at debug level, of each
+	// task's life; never of payloads. Default [slog.Default].
 	Logger *slog.Logger
+	// TracerProvider makes a span for each run. Default: the global one.
+	TracerProvider trace.TracerProvider
+	// MeterProvider counts and times tasks. Default: the global one.
+	MeterProvider metric.MeterProvider
 }
 
 // minLease catches a number given without its unit, and leases that no database

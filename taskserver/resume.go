@@ -18,10 +18,11 @@ import (
 // resume runs a task from the store, through all of the host's middleware.
 func (a *attachment) resume(run *runner.Run, t *tool, saved *savedCall) {
 	c := &call{rt: a.rt, tool: t, run: run, caller: saved.caller(run.Task()), mute: saved.Mute}
-	c.guard(func() (mcp.Result, error) { return c.fromStore(saved) }, c.finish)
+	ctx := c.startSpan(saved.Trace)
+	c.guard(func() (mcp.Result, error) { return c.fromStore(ctx, saved) }, c.finish)
 }
 
-func (c *call) fromStore(saved *savedCall) (mcp.Result, error) {
+func (c *call) fromStore(ctx context.Context, saved *savedCall) (mcp.Result, error) {
 	req := &mcp.CallToolRequest{Params: &mcp.CallToolParamsRaw{
 		Meta: saved.Meta, Name: c.tool.Name, Arguments: saved.arguments,
 		InputResponses: saved.InputResponses, RequestState: saved.RequestState,
@@ -33,7 +34,7 @@ func (c *call) fromStore(saved *savedCall) (mcp.Result, error) {
 	}
 	c.client = saved.describeClient(req)
 	req.Session = sdkshim.Detach(c.tool.on.server, "", wire.ExtensionVersion, c.client)
-	ctx, err := c.restore(saved, req)
+	ctx, err := c.restore(ctx, saved, req)
 	if err != nil {
 		return nil, err
 	}
@@ -74,12 +75,11 @@ func (c *call) loadRound(params *mcp.CallToolParamsRaw) error {
 }
 
 // restore gives req, and the context that it returns, what is known of the caller.
-func (c *call) restore(saved *savedCall, req *mcp.CallToolRequest) (context.Context, error) {
+func (c *call) restore(ctx context.Context, saved *savedCall, req *mcp.CallToolRequest) (context.Context, error) {
 	extra := &mcp.RequestExtra{Header: http.Header{}}
 	if saved.HasToken {
 		extra.TokenInfo = &auth.TokenInfo{UserID: string(saved.TokenUser), Scopes: saved.TokenScopes}
 	}
-	ctx := c.run.Context()
 	if hook := c.rt.opts.Restore; hook != nil {
 		restored, err := hook(ctx, c.caller, extra)
 		if err != nil {

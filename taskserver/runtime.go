@@ -6,18 +6,24 @@ import (
 	"fmt"
 	"sync"
 
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/mcptasks/mcptasks/internal/runner"
+	"github.com/mcptasks/mcptasks/internal/telemetry"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
 // A Runtime runs one service's tasks in this process, for any number of servers.
 type Runtime struct {
 	service string
-	store   taskstore.TaskStore
+	store   *observedStore
 	opts    Options
 	invalid error // reported by Start
 	runner  *runner.Runner
 	catalog catalog
+	tracer  trace.Tracer
+	runTime metric.Float64Histogram
 
 	// detached finds the call that a handler's session belongs to.
 	detached sync.Map // *mcp.ServerSession to *call
@@ -27,7 +33,7 @@ type Runtime struct {
 // service name share tasks; different services never see each other's. opts may
 // be nil.
 func New(service string, store taskstore.TaskStore, opts *Options) *Runtime {
-	rt := &Runtime{service: service, store: store}
+	rt := &Runtime{service: service}
 	rt.opts, rt.invalid = opts.withDefaults()
 	switch {
 	case store == nil:
@@ -37,9 +43,11 @@ func New(service string, store taskstore.TaskStore, opts *Options) *Runtime {
 	default:
 		rt.invalid = errors.Join(rt.invalid, taskstore.ValidateNames(service))
 	}
+	rt.store, rt.tracer = observe(store, &rt.opts), telemetry.Tracer(rt.opts.TracerProvider)
+	rt.runTime = telemetry.NewMeter(rt.opts.MeterProvider).Histogram("mcptasks.run.duration", "s", "Time of one run of a tool on this node.", seconds...)
 	rt.catalog = catalog{rt: rt, standing: map[string]*attachment{}, seen: map[string]bool{}}
 	rt.runner = runner.New(runner.Config{
-		Service: service, Store: store, Tools: &rt.catalog,
+		Service: service, Store: rt.store, Tools: &rt.catalog,
 		Lease: rt.opts.Lease, MaxRunning: rt.opts.MaxRunning, Logger: rt.opts.Logger,
 	})
 	return rt
@@ -56,6 +64,17 @@ func (rt *Runtime) Start(ctx context.Context) error {
 		err = rt.runner.Start(ctx)
 	}
 	if err != nil {
+		return fmt.Errorf("taskserver: %w", err)
+	}
+	rt.watchLevels()
+	return nil
+}
+
+// Ready is for readiness probes. It returns nil if the runtime has started, is not
+// shutting down, and can read its store. The bus has no say, since tasks work
+// without it. The error may name the database, so log it and do not serve it.
+func (rt *Runtime) Ready(ctx context.Context) error {
+	if err := rt.runner.Ready(ctx); err != nil {
 		return fmt.Errorf("taskserver: %w", err)
 	}
 	return nil

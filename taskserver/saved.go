@@ -8,6 +8,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/mcptasks/mcptasks/taskstore"
 )
@@ -27,6 +28,8 @@ type savedCall struct {
 	HasToken    bool     `json:"hasToken,omitempty"`
 	TokenUser   []byte   `json:"tokenUser,omitempty"`
 	TokenScopes []string `json:"tokenScopes,omitempty"`
+
+	Trace propagation.MapCarrier `json:"trace,omitempty"`
 
 	// For a client before 2026-07-28, whose requests do not describe it.
 	Client *mcp.InitializeParams `json:"client,omitempty"`

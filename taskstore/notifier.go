@@ -1,7 +1,6 @@
 package taskstore
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -10,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"go.opentelemetry.io/otel/metric"
 
 	"github.com/mcptasks/mcptasks/signalbus"
 )
@@ -41,6 +42,8 @@ type NotifierOptions struct {
 	PollInterval time.Duration
 	// Logger hears of signals that could not be sent. Default [slog.Default].
 	Logger *slog.Logger
+	// MeterProvider counts signals. Default: the global one.
+	MeterProvider metric.MeterProvider
 }
 
 // A topic is one task, or one service's queue. A task's topic is its ID.
@@ -61,7 +64,7 @@ func NewNotifier(changes ChangeReader, opts *NotifierOptions) *Notifier {
 		n.opts.PollInterval = time.Second
 	}
 	if n.opts.Bus != nil {
-		n.publisher = &publisher{bus: n.opts.Bus, logger: cmp.Or(n.opts.Logger, slog.Default())}
+		n.publisher = newPublisher(&n.opts)
 	}
 	return n
 }

@@ -1,6 +1,7 @@
 package taskstore
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -8,6 +9,10 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/mcptasks/mcptasks/internal/telemetry"
 	"github.com/mcptasks/mcptasks/signalbus"
 )
 
@@ -19,13 +24,28 @@ const (
 
 // A publisher sends signals in batches, off the writers' path. Nil sends none.
 type publisher struct {
-	bus    signalbus.Bus
-	logger *slog.Logger
+	bus     signalbus.Bus
+	logger  *slog.Logger
+	signals metric.Int64Counter
+	up      metric.Int64Gauge
 
 	mu      sync.Mutex
 	unsent  map[string]struct{}
 	drained chan struct{} // not nil while send runs
 	failing bool          // send's own
+}
+
+func newPublisher(opts *NotifierOptions) *publisher {
+	m := telemetry.NewMeter(opts.MeterProvider)
+	return &publisher{
+		bus: opts.Bus, logger: cmp.Or(opts.Logger, slog.Default()),
+		signals: m.Counter("mcptasks.bus.signals", "{signal}", "Signals for other nodes, by outcome."),
+		up:      telemetry.Handled(m.Int64Gauge("mcptasks.bus.up", metric.WithDescription("1 if the latest signals were published, else 0."))),
+	}
+}
+
+func (p *publisher) count(signals int, outcome string) {
+	p.signals.Add(context.Background(), int64(signals), metric.WithAttributes(attribute.String("outcome", outcome)))
 }
 
 func (p *publisher) add(topic string) {
@@ -39,6 +59,8 @@ func (p *publisher) add(topic string) {
 	}
 	if len(p.unsent) < maxUnsent {
 		p.unsent[topic] = struct{}{}
+	} else {
+		p.count(1, "dropped")
 	}
 	if p.drained == nil {
 		p.drained = make(chan struct{})
@@ -54,7 +76,12 @@ func (p *publisher) send() {
 		if err != nil && !p.failing {
 			p.logger.Warn("mcptasks: cannot publish signals; other nodes will notice changes by polling", "error", err)
 		}
-		p.failing = err != nil
+		outcome, up := "published", int64(1)
+		if p.failing = err != nil; p.failing {
+			outcome, up = "failed", 0
+		}
+		p.count(len(topics), outcome)
+		p.up.Record(context.Background(), up)
 	}
 }
 

@@ -81,6 +81,13 @@ func (run *Run) Begin() bool {
 	return true
 }
 
+// Begun reports whether Begin has let the tool be called.
+func (run *Run) Begun() bool {
+	run.mu.Lock()
+	defer run.mu.Unlock()
+	return run.begun
+}
+
 // Reserve reports whether a new call may run here and now. If so it has a slot,
 // and Shutdown waits for it.
 func (run *Run) Reserve() bool {
@@ -123,13 +130,17 @@ func (run *Run) needsSlotLocked() bool { return !run.hasSlot && run.waiting == 0
 // Idle frees the run's slot while wait runs.
 func (run *Run) Idle(wait func() error) error {
 	run.mu.Lock()
-	run.waiting++
+	if run.waiting++; run.waiting == 1 {
+		run.r.idle.Add(1)
+	}
 	run.releaseSlotLocked()
 	run.mu.Unlock()
 	err := wait()
 
 	run.mu.Lock()
-	run.waiting--
+	if run.waiting--; run.waiting == 0 {
+		run.r.idle.Add(-1)
+	}
 	run.mu.Unlock()
 	// The run's context, since a handler whose question timed out still goes on.
 	if slotErr := run.AwaitSlot(run.ctx); err == nil {

@@ -12,6 +12,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -72,6 +73,7 @@ type Runner struct {
 	id    string
 	scope taskstore.Scope
 	slots *slots
+	idle  atomic.Int64  // runs in Idle
 	queue chan struct{} // wakes the claimer
 
 	// Each ends once, in this order.
@@ -128,6 +130,26 @@ func (r *Runner) Start(ctx context.Context) error {
 	r.keepers.Go(func() { r.keepSweeping(r.accepting) })
 	r.claimer.Go(func() { newClaimer(r).keepClaiming(r.accepting) })
 	return nil
+}
+
+// Ready reports why the node should be sent no new work, if it should not.
+func (r *Runner) Ready(ctx context.Context) error {
+	switch phase := r.currentPhase(); {
+	case phase == unstarted:
+		return ErrNotStarted
+	case phase > running:
+		return ErrShutdown
+	}
+	ctx, cancel := r.bounded(ctx)
+	defer cancel()
+	_, err := r.Store.Nodes(ctx, r.scope)
+	return err
+}
+
+// Load says how many runs have a slot, and how many are blocked on questions.
+func (r *Runner) Load() (running, waiting int) {
+	free, _ := r.slots.available("")
+	return r.MaxRunning - free, int(r.idle.Load())
 }
 
 // Accepting ends when Shutdown begins.

@@ -4,6 +4,12 @@ import (
 	"context"
 	"runtime"
 	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/mcptasks/mcptasks/internal/telemetry"
 )
 
 // A batch is closed at either bound, so that it stays quick for everyone in it.
@@ -40,6 +46,20 @@ type batcher[Op interface{ place() *ticket }] struct {
 	mu      sync.Mutex
 	waiting []Op
 	running bool
+}
+
+// measured records the size and time of each batch that run is given.
+func measured[Op any](p metric.MeterProvider, kind string, run func([]Op)) func([]Op) {
+	m := telemetry.NewMeter(p)
+	size := m.Histogram("mcptasks.store.batch.size", "{operation}", "Operations that shared one commit or read.", 1, 2, 4, 8, 16, 32, 64, 128, 256)
+	took := m.Histogram("mcptasks.store.batch.duration", "s", "Time of one commit or read.", 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10)
+	label := []metric.RecordOption{metric.WithAttributes(attribute.String("kind", kind))}
+	return func(batch []Op) {
+		start := time.Now()
+		run(batch)
+		size.Record(context.Background(), float64(len(batch)), label...)
+		took.Record(context.Background(), time.Since(start).Seconds(), label...)
+	}
 }
 
 // do returns once op is finished, or its context ends. Its other results may be

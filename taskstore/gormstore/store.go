@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"time"
 
+	"go.opentelemetry.io/otel/metric"
 	"gorm.io/gorm"
 
 	"github.com/mcptasks/mcptasks/internal/sqldb"
@@ -40,6 +41,9 @@ type Options struct {
 	// Logger hears of signals that could not be sent, and of a MySQL server that
 	// does not commit durably. Default [slog.Default].
 	Logger *slog.Logger
+
+	// MeterProvider measures batches and signals. Default: the global one.
+	MeterProvider metric.MeterProvider
 }
 
 // A Store is a [taskstore.TaskStore] in a SQL database.
@@ -68,10 +72,10 @@ func New(db *gorm.DB, opts *Options) (*Store, error) {
 		return nil, wrap(err)
 	}
 	s := &Store{db: pool}
-	s.writes = batcher[*writeOp]{run: s.commitBatch}
-	s.reads = batcher[*readOp]{run: s.readBatch}
+	s.writes = batcher[*writeOp]{run: measured(opts.MeterProvider, "write", s.commitBatch)}
+	s.reads = batcher[*readOp]{run: measured(opts.MeterProvider, "read", s.readBatch)}
 	s.notifier = taskstore.NewNotifier(s.changes,
-		&taskstore.NotifierOptions{Bus: opts.Bus, PollInterval: opts.PollInterval, Logger: opts.Logger})
+		&taskstore.NotifierOptions{Bus: opts.Bus, PollInterval: opts.PollInterval, Logger: opts.Logger, MeterProvider: opts.MeterProvider})
 
 	ctx, cancel := context.WithTimeout(context.Background(), 2*queryTimeout)
 	defer cancel()

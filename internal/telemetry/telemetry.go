@@ -1,0 +1,53 @@
+// Package telemetry makes OpenTelemetry instruments under one name. No label may
+// hold an owner or a task ID.
+package telemetry
+
+import (
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+)
+
+const scope = "github.com/mcptasks/mcptasks"
+
+// Tracer returns ours from p, or from the global provider if p is nil.
+func Tracer(p trace.TracerProvider) trace.Tracer {
+	if p == nil {
+		p = otel.GetTracerProvider()
+	}
+	return p.Tracer(scope)
+}
+
+// A Meter makes instruments, and gives their errors to OpenTelemetry's handler.
+type Meter struct{ metric.Meter }
+
+// NewMeter returns ours from p, or from the global provider if p is nil.
+func NewMeter(p metric.MeterProvider) Meter {
+	if p == nil {
+		p = otel.GetMeterProvider()
+	}
+	return Meter{p.Meter(scope)}
+}
+
+// Counter returns a counter.
+func (m Meter) Counter(name, unit, description string) metric.Int64Counter {
+	return Handled(m.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(description)))
+}
+
+// Level returns a count that goes up and down, and is read by a callback.
+func (m Meter) Level(name, unit, description string) metric.Int64ObservableUpDownCounter {
+	return Handled(m.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(description)))
+}
+
+// Histogram returns a histogram with the given bucket bounds.
+func (m Meter) Histogram(name, unit, description string, bounds ...float64) metric.Float64Histogram {
+	return Handled(m.Float64Histogram(name, metric.WithUnit(unit), metric.WithDescription(description), metric.WithExplicitBucketBoundaries(bounds...)))
+}
+
+// Handled returns instrument, which the API makes usable even with an error.
+func Handled[T any](instrument T, err error) T {
+	if err != nil {
+		otel.Handle(err)
+	}
+	return instrument
+}

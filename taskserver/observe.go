@@ -1,0 +1,139 @@
+package taskserver
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/mcptasks/mcptasks/internal/telemetry"
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+// An observedStore counts and logs each task's life from the writes that make it,
+// whichever part of the runtime makes them.
+type observedStore struct {
+	taskstore.TaskStore
+	logger *slog.Logger
+
+	started, finished, recovered, refused metric.Int64Counter
+	lifetime                              metric.Float64Histogram
+}
+
+// seconds are histogram bounds, from a quick tool to a person who answers tomorrow.
+var seconds = []float64{0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 1800, 3600, 6 * 3600, 24 * 3600}
+
+func observe(store taskstore.TaskStore, opts *Options) *observedStore {
+	m := telemetry.NewMeter(opts.MeterProvider)
+	return &observedStore{
+		TaskStore: store, logger: opts.Logger,
+		started:   m.Counter("mcptasks.tasks.started", "{task}", "Tasks created."),
+		finished:  m.Counter("mcptasks.tasks.finished", "{task}", "Tasks finished, by status."),
+		recovered: m.Counter("mcptasks.tasks.recovered", "{task}", "Tasks taken from a dead node, by their status afterwards."),
+		refused:   m.Counter("mcptasks.tasks.refused", "{call}", "Calls that got no task, by reason."),
+		lifetime:  m.Histogram("mcptasks.task.duration", "s", "Time from a task's creation to its finish.", seconds...),
+	}
+}
+
+func labels(service, tool string, more ...attribute.KeyValue) metric.MeasurementOption {
+	return metric.WithAttributes(append(more, attribute.String("service", service), attribute.String("tool", tool))...)
+}
+
+func (s *observedStore) Create(ctx context.Context, n taskstore.NewTask) (*taskstore.Task, error) {
+	t, err := s.TaskStore.Create(ctx, n)
+	if err == nil && t.ID == n.ID {
+		if s.started.Enabled(ctx) {
+			s.started.Add(ctx, 1, labels(t.Service, t.Tool))
+		}
+		s.log(ctx, "created", t)
+	}
+	return t, err
+}
+
+func (s *observedStore) Update(ctx context.Context, scope taskstore.Scope, id string, c taskstore.Change) (*taskstore.Task, error) {
+	t, err := s.TaskStore.Update(ctx, scope, id, c)
+	if err != nil {
+		return t, err
+	}
+	status := attribute.String("status", string(t.Status))
+	if _, ok := c.(taskstore.Recover); ok {
+		s.recovered.Add(ctx, 1, labels(t.Service, t.Tool, status))
+	}
+	if t.Finished() && (s.finished.Enabled(ctx) || s.lifetime.Enabled(ctx)) {
+		by := labels(t.Service, t.Tool, status)
+		s.finished.Add(ctx, 1, by)
+		s.lifetime.Record(ctx, t.UpdatedAt.Sub(t.CreatedAt).Seconds(), by)
+	}
+	if event := eventOf(c, t); event != "" {
+		s.log(ctx, event, t)
+	}
+	return t, nil
+}
+
+// eventOf names a change in the log, unless it is too frequent or logged elsewhere.
+func eventOf(c taskstore.Change, after *taskstore.Task) string {
+	if after.Finished() {
+		return string(after.Status)
+	}
+	switch c.(type) {
+	case taskstore.Claim:
+		return "claimed"
+	case taskstore.Ask:
+		return "asked"
+	case taskstore.Park:
+		return "parked"
+	case taskstore.Answer:
+		return "answered"
+	case taskstore.HandOff:
+		return "handed off"
+	case taskstore.Release:
+		return "released"
+	}
+	return ""
+}
+
+// log leaves out the status message, which a tool may have made from its arguments.
+func (s *observedStore) log(ctx context.Context, event string, t *taskstore.Task) {
+	if s.logger.Enabled(ctx, slog.LevelDebug) {
+		s.logger.LogAttrs(ctx, slog.LevelDebug, "mcptasks: task "+event, slog.String("task", t.ID), slog.String("service", t.Service),
+			slog.String("tool", t.Tool), slog.String("owner", t.Owner.String()), slog.Int("attempt", t.Attempt))
+	}
+}
+
+// countRefusal counts a call that err has left with no task.
+func (rt *Runtime) countRefusal(ctx context.Context, tool string, err error) {
+	var rpc *jsonrpc.Error
+	reason := "error"
+	switch {
+	case err == nil || errors.Is(err, context.Canceled):
+		return
+	case errors.Is(err, taskstore.ErrLimit):
+		reason = "limit"
+	case !errors.As(err, &rpc):
+	case rpc.Code == errNoIdentity.Code:
+		reason = "identity"
+	case rpc.Code == jsonrpc.CodeInvalidParams:
+		reason = "size"
+	}
+	rt.store.refused.Add(ctx, 1, labels(rt.service, tool, attribute.String("reason", reason)))
+}
+
+// watchLevels reports how busy the node is, until it has shut down.
+func (rt *Runtime) watchLevels() {
+	m := telemetry.NewMeter(rt.opts.MeterProvider)
+	running := m.Level("mcptasks.runs.running", "{run}", "Tools running on this node.")
+	waiting := m.Level("mcptasks.runs.waiting", "{run}", "Tools on this node that are blocked on a question.")
+	service := metric.WithAttributes(attribute.String("service", rt.service))
+	registration := telemetry.Handled(m.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		nowRunning, nowWaiting := rt.runner.Load()
+		o.ObserveInt64(running, int64(nowRunning), service)
+		o.ObserveInt64(waiting, int64(nowWaiting), service)
+		return nil
+	}, running, waiting))
+	if registration != nil {
+		context.AfterFunc(rt.runner.Alive(), func() { _ = registration.Unregister() })
+	}
+}
