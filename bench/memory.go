@@ -52,9 +52,9 @@ func memorySuite(l *lab) ([]row, error) {
 		db, err := l.newDatabase(onSQLite)
 		return childSpec{Server: "ours", Database: db}, err
 	}
-	running := l.memoryOf("ours", fresh, extension, hold)
+	running, modern := l.memoryOf("ours", fresh, legacy, hold), l.memoryOf("ours", fresh, extension, hold)
 	peer := l.memoryOf("mcp-go", func() (childSpec, error) { return childSpec{Server: "mcp-go"}, nil }, legacy, hold)
-	if err := interleave(running, peer); err != nil {
+	if err := interleave(running, modern, peer); err != nil {
 		return nil, err
 	}
 
@@ -85,6 +85,7 @@ func memorySuite(l *lab) ([]row, error) {
 	}
 	return []row{
 		{work: fmt.Sprintf("Memory with %s running tasks", figure(float64(*few))), ours: &running.series, theirs: &peer.series, must: 1, goal: 0.5, lowerWins: true, peer: true},
+		{work: "The same, ours on 2026-07-28", ours: &modern.series, theirs: &peer.series, must: 1, goal: 0.5, lowerWins: true, peer: true},
 		{work: fmt.Sprintf("Node memory with %s parked tasks", figure(float64(*many))), ours: &parked.series, theirs: &none.series, must: 1.2, goal: 1.05, lowerWins: true},
 	}, nil
 }

@@ -78,12 +78,14 @@ func (a *attachment) intercept(ctx context.Context, method string, req mcp.Reque
 	if q == nil {
 		return nil, context.Canceled
 	}
-	ctx = context.WithValue(ctx, requestKey{}, q)
-	switch req := req.(type) {
-	case *mcp.CallToolRequest:
+	if req, ok := req.(*mcp.CallToolRequest); ok {
 		if t := a.tool(req.Params.Name); t != nil {
 			return q.callTool(ctx, t, req)
 		}
+	}
+	ctx = q.into(ctx)
+	switch req := req.(type) {
+	case *mcp.CallToolRequest:
 		if q.generation == legacyTasks && q.Task != nil {
 			return nil, rpcError(jsonrpc.CodeMethodNotFound, "tool %.200q cannot be called as a task", req.Params.Name)
 		}

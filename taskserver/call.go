@@ -34,8 +34,11 @@ type call struct {
 	span      trace.Span
 	handedOff atomic.Bool
 
+	detaching sync.Once
+	session   *mcp.ServerSession // the handler's
+
 	mu       sync.Mutex
-	session  *mcp.ServerSession // the handler's, once it has one
+	sessions []*mcp.ServerSession // all whose messages come to this call
 	finished bool
 	latest   *visit
 	gaveUp   bool // the middleware has returned without waiting for latest
@@ -223,9 +226,7 @@ func (c *call) handlerRequest(req *mcp.CallToolRequest) *mcp.CallToolRequest {
 }
 
 func (c *call) detachedSession(id string) *mcp.ServerSession {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.session == nil {
+	c.detaching.Do(func() {
 		client := c.client
 		if c.mute {
 			// Let the question get as far as us, who can say why it goes no further.
@@ -234,12 +235,21 @@ func (c *call) detachedSession(id string) *mcp.ServerSession {
 				Form: new(mcp.FormElicitationCapabilities), URL: new(mcp.URLElicitationCapabilities),
 			}}
 		}
-		c.session = sdkshim.Detach(c.tool.on.server, id, wire.LegacyVersion, client)
-		if !c.finished { // middleware that gave up may have left the handler behind
-			c.rt.detached.Store(c.session, c)
-		}
-	}
+		c.session = c.detach(id, wire.LegacyVersion, client)
+	})
 	return c.session
+}
+
+// detach returns a session whose messages come to this call, until it finishes.
+func (c *call) detach(id, version string, client *mcp.InitializeParams) *mcp.ServerSession {
+	session := sdkshim.Detach(c.tool.on.server, id, version, client)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.finished { // middleware that gave up may have left the handler behind
+		c.sessions = append(c.sessions, session)
+		c.rt.detached.assign(session, c)
+	}
+	return session
 }
 
 // finish stores the outcome, if the call has a task, and frees what it holds.
@@ -248,7 +258,8 @@ func (c *call) finish(r reply) {
 	c.run.Finish(func(by taskstore.Lease) taskstore.Change { return c.outcome(by, r) })
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.finished = true; c.session != nil {
-		c.rt.detached.Delete(c.session)
+	c.finished = true
+	for _, session := range c.sessions {
+		c.rt.detached.assign(session, nil)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcptasks/mcptasks/internal/runner"
 	"github.com/mcptasks/mcptasks/internal/sdkshim"
 	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -82,6 +83,11 @@ type connection struct {
 
 	opening sync.Once
 	opened  context.Context // ends with a session that began with initialize
+
+	// For a legacy client's tasks, made when first needed.
+	feeding sync.Once
+	feed    *runner.Feed
+	standIn atomic.Pointer[mcp.ServerSession]
 }
 
 type connectionKey struct{}

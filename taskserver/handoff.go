@@ -182,7 +182,6 @@ func (o *OutsideTask) hold(ctx context.Context) (context.Context, *runner.Hold, 
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	hold := runner.NewHold(o.store, t, taskstore.Outside(), stop)
-	o.store.Notifier().Refresh(t.ID)
 	context.AfterFunc(ctx, hold.Close)
 	return ctx, hold, func() { stop(context.Canceled) }, nil
 }

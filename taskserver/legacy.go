@@ -107,18 +107,33 @@ func (q *request) listLegacyTasks(ctx context.Context, params *wire.TaskParams) 
 // notifyLegacyClient tells the session that started t of its status and progress,
 // for as long as both last.
 func (q *request) notifyLegacyClient(t *taskstore.Task, progressToken any) {
-	ctx := q.conn.opened
+	ctx, a, session := q.conn.opened, q.attachment, q.session
 	if ctx == nil {
 		return
 	}
-	go func() {
-		progress, status := progressRelay{session: q.session, token: progressToken}, t.Status
-		for t := range runner.Follow(ctx, q.rt.store, t) {
+	progress, status := progressRelay{session: session, token: progressToken}, t.Status
+	q.conn.notifications(a).Add(t, func(t *taskstore.Task) {
+		if progressToken != nil {
 			progress.send(ctx, t, relatedTo(t).Meta)
-			if t.Status != status {
-				status = t.Status
-				_ = sdkshim.Notify(ctx, q.session, wire.NotifyLegacyStatus, q.legacyView(t)) // clients must not rely on it
-			}
 		}
-	}()
+		if t.Status != status {
+			status = t.Status
+			_ = sdkshim.Notify(ctx, session, wire.NotifyLegacyStatus, a.legacyView(t)) // clients must not rely on it
+		}
+	})
+}
+
+// notifications returns the feed of a connection that is open. One goroutine
+// serves all of its tasks.
+func (c *connection) notifications(a *attachment) *runner.Feed {
+	c.feeding.Do(func() {
+		c.feed = runner.NewFeed(a.rt.store)
+		go func() {
+			defer c.feed.Close()
+			for open := true; open; {
+				open = c.feed.Deliver(c.opened)
+			}
+		}()
+	})
+	return c.feed
 }

@@ -3,7 +3,6 @@ package taskserver
 import (
 	"context"
 	"errors"
-	"maps"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -35,13 +34,14 @@ const (
 
 // A liveCall is the part of a call that concerns the request that started it.
 type liveCall struct {
-	q         *request
-	saved     *savedCall
-	key       string
-	retention time.Duration
-	hasTasks  bool // the client has asked for a task, or can take one
-	direct    bool // the handler talks to the client's own session
-	began     time.Time
+	q             *request                          // but for its session, which a task must not keep alive
+	origin        atomic.Pointer[mcp.ServerSession] // that session, while the request lasts
+	key           string
+	retention     time.Duration
+	hasTasks      bool // the client has asked for a task, or can take one
+	wantsProgress bool // it sent a progress token
+	direct        bool // the handler talks to the client's own session
+	began         time.Time
 
 	admitting sync.Once
 	refusal   error
@@ -57,26 +57,27 @@ func (l *liveCall) mayBeSeen() bool { return !l.is(inline) }
 // callTool serves a tools/call for a task tool.
 func (q *request) callTool(ctx context.Context, t *tool, req *mcp.CallToolRequest) (mcp.Result, error) {
 	if id, ok := strings.CutPrefix(req.Params.RequestState, rejoinPrefix); ok {
-		return q.rejoin(ctx, id, req)
+		return q.rejoin(q.into(ctx), id, req)
 	}
 	if handle, ok := strings.CutPrefix(req.Params.RequestState, followPrefix); ok {
-		return q.followUp(ctx, handle, req)
+		return q.followUp(q.into(ctx), handle, req)
 	}
+	req.Params.Meta = sdkshim.Compact(req.Params.Meta)
+	q.meta = req.Params.Meta
 	l, err := q.newLiveCall(t, req)
 	if err != nil {
 		return nil, err
 	}
-	l.saved.Trace = callerTrace(ctx, req.Params.Meta)
-	c := &call{rt: q.rt, tool: t, caller: q.caller, client: l.saved.describeClient(req), mute: q.mute(), live: l}
-	c.run = q.rt.runner.NewRun(ctx, t.Tool, func() (taskstore.NewTask, error) { return l.describe(t) })
-	sent := req
-	if !q.generation.modern() && !l.direct {
-		// On the client's own version, the SDK would put a result's questions to it itself.
-		sent = new(*req)
-		sent.Session = sdkshim.Detach(q.server, q.session.ID(), wire.ExtensionVersion, c.client)
-	}
+	saved := q.save(ctx, req)
+	c := &call{rt: q.rt, tool: t, caller: q.caller, client: saved.describeClient(req), mute: q.mute(), live: l}
+	c.run = q.rt.runner.NewRun(l.q.into(ctx), t.Tool, func() (taskstore.NewTask, error) { return l.describe(t, saved) })
 	token := req.Params.GetProgressToken()
-	go l.execute(c, sent)
+	l.origin.Store(q.session)
+	defer l.origin.Store(nil)
+	if l.hasTasks {
+		c.detachedSession(q.session.ID()) // here, where the stack for it has grown already
+	}
+	go l.execute(c.startSpan(saved.Trace), c, l.standIn(c, q, req))
 
 	select {
 	case r := <-l.inline:
@@ -88,11 +89,17 @@ func (q *request) callTool(ctx context.Context, t *tool, req *mcp.CallToolReques
 	if !c.run.Abandon(context.Canceled) {
 		return nil, context.Canceled
 	}
-	return l.respond(ctx, c, token)
+	if c.run.Repeats() {
+		if err := q.checkSameCall(ctx, c.run.Task(), t.Name, saved.arguments, "idempotency key"); err != nil {
+			return nil, q.rt.public(err)
+		}
+	}
+	return l.respond(ctx, q, c.run.Task(), token)
 }
 
 func (q *request) newLiveCall(t *tool, req *mcp.CallToolRequest) (_ *liveCall, err error) {
-	l := &liveCall{q: q, retention: t.opts.Retention, began: time.Now(), inline: make(chan reply, 1)}
+	l := &liveCall{q: new(*q), retention: t.opts.Retention, began: time.Now(), inline: make(chan reply, 1)}
+	l.q.session, l.wantsProgress = nil, req.Params.GetProgressToken() != nil
 	l.hasTasks = q.generation == extensionTasks || q.generation == legacyTasks && q.Task != nil
 	fallback := q.hasFallback()
 	l.direct = !q.generation.modern() && !l.hasTasks && !q.mute() && !fallback
@@ -107,34 +114,39 @@ func (q *request) newLiveCall(t *tool, req *mcp.CallToolRequest) (_ *liveCall, e
 	default:
 		err = rpcError(jsonrpc.CodeMethodNotFound, "tool %q must be called as a task", t.Name)
 	}
-
-	// A copy, taken before the host's middleware can add to it: a later run passes
-	// through that middleware again.
-	p := req.Params
-	l.saved = &savedCall{
-		Meta: maps.Clone(p.Meta), InputResponses: maps.Clone(p.InputResponses), RequestState: p.RequestState, arguments: p.Arguments,
-		Value: []byte(q.caller.Value), Scopes: q.caller.Scopes, Mute: q.mute(),
-	}
-	if req.Extra != nil && req.Extra.TokenInfo != nil {
-		token := req.Extra.TokenInfo
-		l.saved.HasToken, l.saved.TokenUser, l.saved.TokenScopes = true, []byte(token.UserID), token.Scopes
-	}
-	if client := q.session.InitializeParams(); client != nil && !q.generation.modern() {
-		l.saved.Client = &mcp.InitializeParams{ProtocolVersion: q.earlierVersion(), Capabilities: client.Capabilities, ClientInfo: client.ClientInfo}
-		if client.Capabilities != nil {
-			l.saved.Roots = client.Capabilities.RootsV2
-		}
-	}
 	return l, err
 }
 
+// standIn returns the request as the host's middleware gets it.
+func (l *liveCall) standIn(c *call, q *request, req *mcp.CallToolRequest) *mcp.CallToolRequest {
+	sent := *req
+	switch {
+	case l.direct, q.generation.modern() && (q.conn.local || !l.hasTasks):
+		return req
+	case q.generation.modern():
+		// The SDK's session and stream end with this request, and are a third of what
+		// the run would weigh.
+		sent.Session = c.detach("", wire.ExtensionVersion, c.client)
+	default:
+		// On the client's own version, the SDK would put a result's questions to it itself.
+		if sent.Session = q.conn.standIn.Load(); sent.Session == nil {
+			sent.Session = sdkshim.Detach(q.server, q.session.ID(), wire.ExtensionVersion, c.client)
+			q.conn.standIn.Store(sent.Session)
+		}
+	}
+	if req.Extra != nil && l.hasTasks {
+		sent.Extra = &mcp.RequestExtra{TokenInfo: req.Extra.TokenInfo, Header: req.Extra.Header, CloseSSEStream: func(mcp.CloseSSEStreamArgs) {}}
+	}
+	return &sent
+}
+
 // describe gives the runner the task to store.
-func (l *liveCall) describe(t *tool) (taskstore.NewTask, error) {
+func (l *liveCall) describe(t *tool, saved *savedCall) (taskstore.NewTask, error) {
 	if err := l.checkOwner(); err != nil {
 		return taskstore.NewTask{}, err
 	}
 	opts := &l.q.rt.opts
-	encoded, err := l.saved.encode(opts.MaxInputBytes)
+	encoded, err := saved.encode(opts.MaxInputBytes)
 	n := taskstore.NewTask{
 		Owner: l.q.owner, Key: l.key, Call: encoded,
 		Retention: l.retention, MaxAge: t.opts.MaxAge, MaxUnfinished: opts.MaxUnfinished,
@@ -230,8 +242,7 @@ func (l *liveCall) promoteIfLazy(c *call) {
 	}
 }
 
-func (l *liveCall) execute(c *call, req *mcp.CallToolRequest) {
-	ctx := c.startSpan(l.saved.Trace)
+func (l *liveCall) execute(ctx context.Context, c *call, req *mcp.CallToolRequest) {
 	c.guard(func() (mcp.Result, error) { return c.through(ctx, l.q.next, req) }, func(r reply) {
 		if r = l.promoteForResult(c, r); !c.run.Seal() {
 			l.inline <- r
@@ -267,13 +278,7 @@ func (l *liveCall) promoteForResult(c *call, r reply) reply {
 }
 
 // respond answers the request once the call has a task.
-func (l *liveCall) respond(ctx context.Context, c *call, progressToken any) (mcp.Result, error) {
-	q, t := l.q, c.run.Task()
-	if c.run.Repeats() {
-		if err := l.checkRepeat(ctx, c.tool, t); err != nil {
-			return nil, q.rt.public(err)
-		}
-	}
+func (l *liveCall) respond(ctx context.Context, q *request, t *taskstore.Task, progressToken any) (mcp.Result, error) {
 	switch {
 	case t.Hidden:
 		return q.attendHidden(ctx, t, progressToken)

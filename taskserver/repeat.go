@@ -37,11 +37,6 @@ func (q *request) idempotencyKey(meta mcp.Meta) (string, error) {
 	return hex.EncodeToString(sum[:16]), nil
 }
 
-// checkRepeat refuses a call whose key belongs to a different call.
-func (l *liveCall) checkRepeat(ctx context.Context, tool *tool, t *taskstore.Task) error {
-	return l.q.checkSameCall(ctx, t, tool.Name, l.saved.arguments, "idempotency key")
-}
-
 // retried returns the task that the requestState of a multi round-trip retry names.
 func (q *request) retried(ctx context.Context, id string, req *mcp.CallToolRequest) (*taskstore.Task, error) {
 	t, err := q.get(ctx, id)

@@ -38,6 +38,10 @@ type request struct {
 
 type requestKey struct{}
 
+func (q *request) into(ctx context.Context) context.Context {
+	return context.WithValue(ctx, requestKey{}, q)
+}
+
 func requestIn(ctx context.Context) *request {
 	q, _ := ctx.Value(requestKey{}).(*request)
 	return q

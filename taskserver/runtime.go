@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
@@ -16,17 +16,15 @@ import (
 
 // A Runtime runs one service's tasks in this process, for any number of servers.
 type Runtime struct {
-	service string
-	store   *observedStore
-	opts    Options
-	invalid error // reported by Start
-	runner  *runner.Runner
-	catalog catalog
-	tracer  trace.Tracer
-	runTime metric.Float64Histogram
-
-	// detached finds the call that a handler's session belongs to.
-	detached sync.Map // *mcp.ServerSession to *call
+	service  string
+	store    *observedStore
+	opts     Options
+	invalid  error // reported by Start
+	runner   *runner.Runner
+	catalog  catalog
+	tracer   trace.Tracer
+	runTime  metric.Float64Histogram
+	detached detachedSessions
 }
 
 // New returns a runtime for the named service. Nodes that share a store and a
@@ -34,6 +32,7 @@ type Runtime struct {
 // be nil.
 func New(service string, store taskstore.TaskStore, opts *Options) *Runtime {
 	rt := &Runtime{service: service}
+	rt.detached.calls = map[mcp.Session]*call{}
 	rt.opts, rt.invalid = opts.withDefaults()
 	switch {
 	case store == nil:

@@ -2,14 +2,17 @@ package taskserver
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"go.opentelemetry.io/otel/propagation"
 
+	"github.com/mcptasks/mcptasks/internal/sdkshim"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -35,6 +38,27 @@ type savedCall struct {
 	Client *mcp.InitializeParams `json:"client,omitempty"`
 	Roots  *mcp.RootCapabilities `json:"roots,omitempty"` // the SDK leaves this out of Client
 	Mute   bool                  `json:"mute,omitempty"`
+}
+
+// save copies a call before the host's middleware can add to it: a later run passes
+// through that middleware again.
+func (q *request) save(ctx context.Context, req *mcp.CallToolRequest) *savedCall {
+	p := req.Params
+	s := &savedCall{
+		Meta: maps.Clone(p.Meta), InputResponses: maps.Clone(p.InputResponses), RequestState: p.RequestState, arguments: p.Arguments,
+		Value: []byte(q.caller.Value), Scopes: q.caller.Scopes, Mute: q.mute(), Trace: callerTrace(ctx, p.Meta),
+	}
+	if req.Extra != nil && req.Extra.TokenInfo != nil {
+		token := req.Extra.TokenInfo
+		s.HasToken, s.TokenUser, s.TokenScopes = true, []byte(token.UserID), token.Scopes
+	}
+	if client := q.session.InitializeParams(); client != nil && !q.generation.modern() {
+		s.Client = &mcp.InitializeParams{ProtocolVersion: q.earlierVersion(), Capabilities: client.Capabilities, ClientInfo: client.ClientInfo}
+		if client.Capabilities != nil {
+			s.Roots = client.Capabilities.RootsV2
+		}
+	}
+	return s
 }
 
 func (s *savedCall) encode(limit int) ([]byte, error) {
@@ -74,7 +98,7 @@ func (s *savedCall) caller(t *taskstore.Task) Caller {
 func (s *savedCall) describeClient(req *mcp.CallToolRequest) *mcp.InitializeParams {
 	client := s.Client
 	if client == nil {
-		client = &mcp.InitializeParams{ProtocolVersion: req.ProtocolVersion(), Capabilities: req.ClientCapabilities(), ClientInfo: req.ClientInfo()}
+		client = sdkshim.ClientOf(req)
 	}
 	if client.Capabilities == nil {
 		client = &mcp.InitializeParams{ProtocolVersion: client.ProtocolVersion, Capabilities: new(mcp.ClientCapabilities), ClientInfo: client.ClientInfo}

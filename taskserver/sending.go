@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -18,11 +19,32 @@ func isQuestion(method string) bool {
 	return method == wire.MethodElicit || method == wire.MethodSample || method == wire.MethodRoots
 }
 
+// detachedSessions finds the call that a detached session belongs to.
+type detachedSessions struct {
+	mu    sync.Mutex
+	calls map[mcp.Session]*call
+}
+
+func (d *detachedSessions) callOf(session mcp.Session) *call {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.calls[session]
+}
+
+// assign gives the session to c, or takes it away if c is nil.
+func (d *detachedSessions) assign(session mcp.Session, c *call) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.calls[session] = c; c == nil {
+		delete(d.calls, session)
+	}
+}
+
 // interceptSending takes what a handler sends on its detached session.
 func (a *attachment) interceptSending(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, req mcp.Request) (res mcp.Result, err error) {
-		if found, detached := a.rt.detached.Load(req.GetSession()); detached {
-			return found.(*call).send(ctx, method, req, next)
+		if c := a.rt.detached.callOf(req.GetSession()); c != nil {
+			return c.send(ctx, method, req, next)
 		}
 		if l, ok := ctx.Value(listenKey{}).(*listener); ok && method == wire.NotifyListening {
 			return nil, l.acknowledge(ctx, req)
@@ -51,14 +73,18 @@ func (c *call) send(ctx context.Context, method string, req mcp.Request, next mc
 		return next(ctx, method, req) // fails, as there is no client
 	}
 
-	wanted := c.live != nil && c.run.Task() == nil // the client is still on the line
+	var origin *mcp.ServerSession
+	if c.live != nil && c.run.Task() == nil {
+		origin = c.live.origin.Load()
+	}
+	wanted := origin != nil // the client is still on the line
 	if progress, ok := params.(*mcp.ProgressNotificationParams); ok {
 		c.run.Progress(progress.Message, progress.Progress, progress.Total)
-		wanted = wanted && c.live.saved.Meta["progressToken"] != nil
+		wanted = wanted && c.live.wantsProgress
 	}
 	if wanted {
 		// The run's context leads to the request's stream. That may have just closed.
-		_, _ = next(c.run.Context(), method, &mcp.ServerRequest[mcp.Params]{Session: c.live.q.session, Params: params})
+		_, _ = next(c.run.Context(), method, &mcp.ServerRequest[mcp.Params]{Session: origin, Params: params})
 	}
 	return nil, nil
 }

@@ -39,7 +39,9 @@ func (c *call) startSpan(parent propagation.MapCarrier) context.Context {
 	if parent != nil {
 		ctx = propagation.TraceContext{}.Extract(ctx, parent)
 	}
-	ctx, c.span = c.rt.tracer.Start(ctx, wire.MethodCallTool+" "+c.tool.Name, asServer...)
+	if traced, span := c.rt.tracer.Start(ctx, wire.MethodCallTool+" "+c.tool.Name, asServer...); span.SpanContext().IsValid() {
+		ctx, c.span = traced, span
+	}
 	return ctx
 }
 
@@ -51,10 +53,10 @@ func (c *call) endSpan(r reply, stopped bool) {
 	if c.rt.runTime.Enabled(ctx) && c.run.Begun() {
 		c.rt.runTime.Record(ctx, time.Since(c.began).Seconds(), labels(c.rt.service, c.tool.Name))
 	}
-	defer c.span.End()
-	if !c.span.IsRecording() {
+	if c.span == nil {
 		return
 	}
+	defer c.span.End()
 	c.span.SetAttributes(attribute.String("mcp.method.name", wire.MethodCallTool), attribute.String("gen_ai.tool.name", c.tool.Name))
 	if t := c.run.Task(); t != nil {
 		c.span.SetAttributes(attribute.String("mcp.task.id", t.ID), attribute.Int("mcp.task.attempt", t.Attempt))

@@ -18,12 +18,12 @@ func pollInterval(t *taskstore.Task) time.Duration {
 	return min(max(t.ReadAt.Sub(t.CreatedAt)/4, 50*time.Millisecond), 5*time.Second)
 }
 
-func (q *request) coreView(t *taskstore.Task) wire.TaskCore {
+func (a *attachment) coreView(t *taskstore.Task) wire.TaskCore {
 	core := wire.TaskCore{
 		ID: t.ID, Status: string(t.Status), Message: t.Message,
 		CreatedAt: wire.At(t.CreatedAt), UpdatedAt: wire.At(t.UpdatedAt),
 	}
-	if t.Queued() && q.tool(t.Tool) == nil && !q.rt.runner.AnyNodeHas(t.Tool) {
+	if t.Queued() && a.tool(t.Tool) == nil && !a.rt.runner.AnyNodeHas(t.Tool) {
 		core.Message = fmt.Sprintf("Waiting: no live node has the tool %q.", t.Tool)
 	}
 	if t.Progress != 0 || t.Total != 0 {
@@ -32,12 +32,12 @@ func (q *request) coreView(t *taskstore.Task) wire.TaskCore {
 	return core
 }
 
-func (q *request) view(t *taskstore.Task) *wire.Task {
-	return &wire.Task{TaskCore: q.coreView(t), TTLMs: t.TTL().Milliseconds(), PollIntervalMs: pollInterval(t).Milliseconds()}
+func (a *attachment) view(t *taskstore.Task) *wire.Task {
+	return &wire.Task{TaskCore: a.coreView(t), TTLMs: t.TTL().Milliseconds(), PollIntervalMs: pollInterval(t).Milliseconds()}
 }
 
-func (q *request) legacyView(t *taskstore.Task) *wire.LegacyTask {
-	view := &wire.LegacyTask{TaskCore: q.coreView(t), TTL: t.TTL().Milliseconds(), PollInterval: pollInterval(t).Milliseconds()}
+func (a *attachment) legacyView(t *taskstore.Task) *wire.LegacyTask {
+	view := &wire.LegacyTask{TaskCore: a.coreView(t), TTL: t.TTL().Milliseconds(), PollInterval: pollInterval(t).Milliseconds()}
 	if t.ToolError {
 		view.Status, view.Message = string(taskstore.Failed), "The tool reported an error; tasks/result has it."
 	}

@@ -101,7 +101,7 @@ func (l *lookout) listen(ctx context.Context, bus signalbus.Bus) {
 		}
 		if len(add) > 0 {
 			if subscription == nil {
-				subscription = bus.Subscribe(l.n.Refresh)
+				subscription = bus.Subscribe(l.n.refresh)
 				defer subscription.Close()
 			}
 			subscription.Add(add...)

@@ -48,7 +48,7 @@ type NotifierOptions struct {
 
 // A topic is one task, or one service's queue. A task's topic is its ID.
 type topic struct {
-	revision int64 // the latest that every watcher has
+	latest   *Task // that its watchers have been told of; nil for a queue
 	watchers []*watcher
 }
 
@@ -88,28 +88,38 @@ func (n *Notifier) Deleted(id string) {
 	n.publisher.add(id)
 }
 
-// Watch calls changed with later revisions of t, or nil once t is deleted, until
+// Watch calls changed with the revisions after t, or nil once t is deleted, until
 // stop is called. Revisions may be skipped or repeated, and concurrent calls may
-// arrive out of order. changed must not block.
-//
-// A change made between reading t and watching it is found by the next poll, or
-// sooner by [Notifier.Refresh].
+// arrive out of order. changed must not block, and may run before Watch returns.
 func (n *Notifier) Watch(t *Task, changed func(*Task)) (stop func()) {
-	return n.watch(t.ID, t.Revision, changed)
+	stop, known := n.watch(t.ID, t, changed)
+	if known == nil {
+		n.refresh(t.ID) // it may have changed since it was read
+	} else if known.Revision > t.Revision {
+		changed(known)
+	}
+	return stop
+}
+
+// WatchNew is Watch for a task that was just created, and whose ID nobody has been
+// told. It saves a read.
+func (n *Notifier) WatchNew(t *Task, changed func(*Task)) (stop func()) {
+	stop, _ = n.watch(t.ID, t, changed)
+	return stop
 }
 
 // WatchQueue calls wake whenever the service may have a task to claim, and at
 // each poll, until stop is called. wake must not block.
 func (n *Notifier) WatchQueue(service string, wake func()) (stop func()) {
-	return n.watch(queueTopic(service), 0, func(*Task) { wake() })
+	stop, _ = n.watch(queueTopic(service), nil, func(*Task) { wake() })
+	return stop
 }
 
-// Refresh looks for changes to a watched task now.
-func (n *Notifier) Refresh(id string) {
+func (n *Notifier) refresh(name string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.topics[id] != nil {
-		n.lookout.suspect(id)
+	if n.topics[name] != nil {
+		n.lookout.suspect(name)
 	}
 }
 
@@ -126,7 +136,8 @@ func (n *Notifier) Flush(ctx context.Context) {
 	}
 }
 
-func (n *Notifier) watch(name string, revision int64, notify func(*Task)) (stop func()) {
+// watch also returns what the topic's earlier watchers know, if it has any.
+func (n *Notifier) watch(name string, t *Task, notify func(*Task)) (stop func(), known *Task) {
 	w := &watcher{notify}
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -135,20 +146,25 @@ func (n *Notifier) watch(name string, revision int64, notify func(*Task)) (stop 
 	}
 	tp := n.topics[name]
 	if tp == nil {
-		tp = &topic{revision: revision}
+		tp = &topic{latest: t}
 		n.topics[name] = tp
 		n.lookout.subscribe(name, true)
+	} else {
+		known = tp.latest
 	}
-	tp.revision = min(tp.revision, revision)
 	tp.watchers = append(tp.watchers, w)
-	return sync.OnceFunc(func() { n.unwatch(name, tp, w) })
+	return func() { n.unwatch(name, tp, w) }, known
 }
 
 func (n *Notifier) unwatch(name string, tp *topic, w *watcher) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	i := slices.Index(tp.watchers, w)
+	if i < 0 {
+		return // stopped already
+	}
 	// A copy, since deliver reads the old slice without the lock.
-	tp.watchers = slices.DeleteFunc(slices.Clone(tp.watchers), func(x *watcher) bool { return x == w })
+	tp.watchers = slices.Concat(tp.watchers[:i], tp.watchers[i+1:])
 	if len(tp.watchers) > 0 {
 		return
 	}
@@ -163,10 +179,10 @@ func (n *Notifier) unwatch(name string, tp *topic, w *watcher) {
 func (n *Notifier) deliver(name string, t *Task) {
 	var watchers []*watcher
 	n.mu.Lock()
-	if tp := n.topics[name]; tp != nil && (t == nil || t.Revision > tp.revision) {
+	if tp := n.topics[name]; tp != nil && (t == nil || t.Revision > tp.latest.Revision) {
 		watchers = tp.watchers
 		if t != nil {
-			tp.revision = t.Revision
+			tp.latest = t
 		}
 	}
 	n.mu.Unlock()
@@ -183,10 +199,10 @@ func (n *Notifier) look(ctx context.Context, names []string) {
 	for _, name := range names {
 		switch tp := n.topics[name]; {
 		case tp == nil:
-		case tp.revision == 0:
+		case tp.latest == nil:
 			queues = append(queues, name)
 		default:
-			known[name] = tp.revision
+			known[name] = tp.latest.Revision
 		}
 	}
 	n.mu.Unlock()

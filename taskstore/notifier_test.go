@@ -61,7 +61,7 @@ func TestOneReadPerPoll(t *testing.T) {
 		for range tasks {
 			task := admit("node")
 			for range 2 {
-				stops = append(stops, n.Watch(task, func(t *taskstore.Task) { told <- t }))
+				stops = append(stops, n.WatchNew(task, func(t *taskstore.Task) { told <- t }))
 			}
 		}
 		for i, poll := range []struct {
@@ -88,7 +88,7 @@ func TestLocalCommitsNeedNoPoll(t *testing.T) {
 		n := taskstore.NewNotifier(nil, nil)
 		task := admit("node")
 		var got []string
-		stop := n.Watch(task, func(t *taskstore.Task) {
+		stop := n.WatchNew(task, func(t *taskstore.Task) {
 			got = append(got, map[bool]string{true: "deleted", false: "changed"}[t == nil])
 		})
 		defer n.WatchQueue(task.Service, func() { got = append(got, "queued") })()
@@ -130,7 +130,7 @@ func TestStuckBusSlowsNoWrite(t *testing.T) {
 		n := taskstore.NewNotifier(l.changes,
 			&taskstore.NotifierOptions{Bus: stuckBus{make(chan string, 10)}, Logger: slog.New(slog.NewTextHandler(&logged, nil))})
 		told := make(chan *taskstore.Task, 1)
-		defer n.Watch(admit("node"), func(t *taskstore.Task) { told <- t })()
+		defer n.WatchNew(admit("node"), func(t *taskstore.Task) { told <- t })()
 
 		start := time.Now()
 		for range 1000 {
@@ -156,7 +156,7 @@ func TestSubscribesOnlyToWhatIsWatched(t *testing.T) {
 		n := taskstore.NewNotifier(new(ledger).changes, &taskstore.NotifierOptions{Bus: bus})
 		watch := func(d time.Duration) (stop func()) {
 			defer pass(d)
-			return n.Watch(admit("node"), func(*taskstore.Task) {})
+			return n.WatchNew(admit("node"), func(*taskstore.Task) {})
 		}
 		watch(time.Millisecond)() // too brief to be worth a connection
 		stopFirst, stopLast := watch(time.Second), watch(time.Second)

@@ -20,7 +20,13 @@ var errSealed = fmt.Errorf("the call has ended: %w", context.Canceled)
 
 // Create stores the task before any of its work: leased here if there is a slot,
 // and otherwise queued.
-func (run *Run) Create() error { return run.create(false) }
+func (run *Run) Create() error {
+	// Elsewhere, since this goroutine would keep the stack that the write needs for
+	// as long as its tool runs.
+	created := make(chan error)
+	go func() { created <- run.create(false) }()
+	return <-created
+}
 
 // Promote stores the task of a run that is under way, unless it has one. It does
 // not wait out an outage. For a sealed run its error is a [context.Canceled].
@@ -65,7 +71,7 @@ func (run *Run) create(underWay bool) error {
 	switch {
 	case failure == nil:
 		run.describe = nil
-		run.attach(t, t.ID == n.ID && n.Node != "", taskstore.Lease{Node: n.Node, Attempt: 1})
+		run.attach(t, t.ID == n.ID && n.Node != "", taskstore.Lease{Node: n.Node, Attempt: 1}, run.r.Store.Notifier().WatchNew)
 	case parent.Err() != nil:
 		return permanent{ErrShutdown}
 	}
@@ -112,18 +118,17 @@ func (run *Run) claim(queued *taskstore.Task) error {
 	defer cancel()
 	t, err := run.r.Store.Update(ctx, run.r.scope, queued.ID, taskstore.Claim{Lease: lease, Rerunnable: run.tool.Rerunnable})
 	if err == nil {
-		run.attach(t, true, lease)
-		run.r.Store.Notifier().Refresh(t.ID) // its owner knows it, and may have just cancelled
+		run.attach(t, true, lease, run.r.Store.Notifier().Watch)
 	}
 	return err
 }
 
-func (run *Run) attach(t *taskstore.Task, ours bool, lease taskstore.Lease) {
+func (run *Run) attach(t *taskstore.Task, ours bool, lease taskstore.Lease, watch watchFunc) {
 	run.mu.Lock()
 	defer run.mu.Unlock()
 	run.task = t
 	if ours {
-		run.hold = NewHold(run.r.Store, t, lease, run.stop)
+		run.hold = newHold(run.r.Store, t, lease, run.stop, watch)
 		run.scheduleProgressLocked()
 	} else {
 		run.stop(errLetGo)

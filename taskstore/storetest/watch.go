@@ -43,7 +43,6 @@ func (s *suite) watchThrough(watching taskstore.TaskStore) {
 
 	late := make(chan *task, 1)
 	defer watching.Notifier().Watch(t, func(t *task) { offer(late, t) })()
-	watching.Notifier().Refresh(t.ID)
 	equal(s, "a change made before the watch", receive(s, "an earlier change", late), s.get(t))
 
 	s.delete(s.all, t.ID)
