@@ -38,27 +38,28 @@ func (t *ticket) finish(err error) {
 }
 
 // A batcher gathers the operations that arrive while it is busy, and runs them
-// together. Its goroutine lives only while there are some.
+// together. Its goroutine ends soon after the last.
 type batcher[Op interface{ place() *ticket }] struct {
 	// run finishes each operation, or queues it again.
-	run func([]Op)
+	run func(context.Context, []Op)
 
 	mu      sync.Mutex
 	waiting []Op
 	running bool
+	arrived chan struct{} // wakes the goroutine while it lingers
 }
 
 // measured records the size and time of each batch that run is given.
-func measured[Op any](p metric.MeterProvider, kind string, run func([]Op)) func([]Op) {
+func measured[Op any](p metric.MeterProvider, kind string, run func(context.Context, []Op)) func(context.Context, []Op) {
 	m := telemetry.NewMeter(p)
 	size := m.Histogram("mcptasks.store.batch.size", "{operation}", "Operations that shared one commit or read.", 1, 2, 4, 8, 16, 32, 64, 128, 256)
 	took := m.Histogram("mcptasks.store.batch.duration", "s", "Time of one commit or read.", 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10)
 	label := []metric.RecordOption{metric.WithAttributes(attribute.String("kind", kind))}
-	return func(batch []Op) {
+	return func(ctx context.Context, batch []Op) {
 		start := time.Now()
-		run(batch)
-		size.Record(context.Background(), float64(len(batch)), label...)
-		took.Record(context.Background(), time.Since(start).Seconds(), label...)
+		run(ctx, batch)
+		size.Record(ctx, float64(len(batch)), label...)
+		took.Record(ctx, time.Since(start).Seconds(), label...)
 	}
 }
 
@@ -83,19 +84,47 @@ func (b *batcher[Op]) queue(op Op) {
 	defer b.mu.Unlock()
 	b.waiting = append(b.waiting, op)
 	if !b.running {
-		b.running = true
-		go b.drain()
+		b.running, b.arrived = true, make(chan struct{}, 1)
+		go b.drain(b.arrived)
+	} else if len(b.waiting) == 1 {
+		select {
+		case b.arrived <- struct{}{}:
+		default:
+		}
 	}
 }
 
-func (b *batcher[Op]) drain() {
-	for batch := b.take(); len(batch) > 0; batch = b.take() {
-		b.run(batch)
-		runtime.Gosched() // lets the callers just answered join the next batch
+// linger keeps the goroutine, with its connection and the stack that it has grown,
+// for the next batch.
+const linger = 50 * time.Millisecond
+
+func (b *batcher[Op]) drain(arrived <-chan struct{}) {
+	l := new(lane)
+	defer l.release()
+	ctx := context.WithValue(context.Background(), laneKey{}, l)
+	idle := time.NewTimer(linger)
+	for last := false; ; {
+		if batch := b.take(last); len(batch) > 0 {
+			b.run(ctx, batch)
+			last = false
+			if len(batch) > 1 {
+				runtime.Gosched() // lets the callers just answered join the next batch
+			}
+			continue
+		} else if last {
+			return
+		}
+		idle.Reset(linger)
+		select {
+		case <-arrived:
+		case <-idle.C:
+			last = true
+		}
 	}
 }
 
-func (b *batcher[Op]) take() (batch []Op) {
+// take returns the next batch. If that is empty and last is set, the goroutine ends.
+func (b *batcher[Op]) take(last bool) (batch []Op) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	taken, bytes := 0, 0
@@ -110,6 +139,6 @@ func (b *batcher[Op]) take() (batch []Op) {
 	}
 	clear(b.waiting[:taken])
 	b.waiting = b.waiting[taken:]
-	b.running = len(batch) > 0
+	b.running = len(batch) > 0 || !last
 	return batch
 }

@@ -27,15 +27,11 @@ type engine interface {
 	// exec runs a statement with ? placeholders.
 	exec(ctx context.Context, statement string, args []any) error
 
-	// in returns the condition that column is among values, and its arguments.
-	in(column string, values []string) (string, []any)
+	// tasksByID returns what follows FROM to select those tasks as t, and its arguments.
+	tasksByID(ids []string) (string, []any)
 
-	// among returns the condition that a part p is among keys, and its arguments.
-	among(keys []partKey) (string, []any)
-
-	// byPrimaryKey follows the name or alias of our table with that suffix, in a
-	// query that looks rows up by key.
-	byPrimaryKey(suffix string) string
+	// partsByKey returns what follows FROM to select those parts as p, and its arguments.
+	partsByKey(keys []partKey) (string, []any)
 
 	// byIndex follows the tasks table in a query meant for the index with that
 	// purpose, or for the primary key if it is "".
@@ -113,35 +109,19 @@ type lookups struct {
 	ids        []string
 	dedupeKeys []string
 	accounts   []account // whose unfinished tasks to count
+	limits     []int     // the lowest of each account's limits
+	// An engine may take the counts to be zero and leave the time unset, if it then
+	// writes an account's new tasks only where they fit its limit.
+	mayAssume  bool
+	mayCollide bool // a new task's ID or key may well be taken
 }
 
 // A snapshot answers lookups.
 type snapshot struct {
-	now        time.Time
+	now        time.Time // zero if nothing was read
 	tasks      []*taskstore.Task
+	guessed    []*taskstore.Task // not read
 	unfinished map[account]int
-}
-
-// readSnapshot runs a query for headers, with the clock. An owner's count comes as
-// a header with no ID, in its revision.
-func readSnapshot(ctx context.Context, e engine, query string, args []any) (*snapshot, error) {
-	snap := &snapshot{unfinished: map[account]int{}}
-	h := newHeaderScanner()
-	err := e.query(ctx, query, args, func(rows *sql.Rows) error {
-		if err := rows.Scan(h.targets...); err != nil {
-			return err
-		}
-		e.observe(h.clock)
-		if h.id == "" {
-			snap.unfinished[account{h.service, h.owner}] = int(h.revision)
-			return nil
-		}
-		t, err := h.task()
-		snap.tasks = append(snap.tasks, t)
-		return err
-	})
-	snap.now = time.UnixMilli(h.clock.now) // unused if there were no rows
-	return snap, err
 }
 
 // A pendingRow is all that one batch does to one task.
@@ -166,7 +146,7 @@ func eachRow(rows *sql.Rows, err error, each func(*sql.Rows) error) error {
 // collectTasks returns a row callback that appends to tasks.
 func (h *headerScanner) collectTasks(tasks *[]*taskstore.Task) func(*sql.Rows) error {
 	return func(rows *sql.Rows) error {
-		if err := rows.Scan(h.targets...); err != nil {
+		if err := rows.Scan(h.targets...); err != nil || h.id == "" {
 			return err
 		}
 		t, err := h.task()

@@ -9,6 +9,7 @@ import (
 // HoldWrites keeps writes waiting until release, as a commit under way does.
 // queued returns once n are waiting.
 func (s *Store) HoldWrites() (queued func(n int), release func()) {
+	s.writers.Add(-1 << 20) // so that no crowd takes the second batcher
 	b := &s.writes
 	until := func(done func() bool) {
 		for ok := false; !ok; time.Sleep(100 * time.Microsecond) {
@@ -19,10 +20,10 @@ func (s *Store) HoldWrites() (queued func(n int), release func()) {
 	}
 	until(func() bool {
 		idle := !b.running
-		b.running = true
+		b.running, b.arrived = true, make(chan struct{}, 1)
 		return idle
 	})
-	return func(n int) { until(func() bool { return len(b.waiting) >= n }) }, sync.OnceFunc(func() { go b.drain() })
+	return func(n int) { until(func() bool { return len(b.waiting) >= n }) }, sync.OnceFunc(func() { go b.drain(b.arrived) })
 }
 
 // AfterCommit calls do after the next commit, whose error it gives.

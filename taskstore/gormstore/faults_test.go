@@ -177,7 +177,7 @@ func TestDamagedRowFailsNoOther(t *testing.T) {
 	testdb.Each(t, testdb.Dialects, func(t *testing.T, d testdb.Database) {
 		store, db := fresh(t, d)
 		tasks := []*taskstore.Task{create(t, store), create(t, store)}
-		testdb.Exec(t, db, `UPDATE mcp_tasks SET details = 'secret' WHERE id = '`+tasks[0].ID+`'`)
+		testdb.Exec(t, db, `UPDATE mcp_tasks SET details = 'secret', revision = 2 WHERE id = '`+tasks[0].ID+`'`)
 		errs := inOneBatch(store, 2, func(i int) error {
 			_, err := store.Update(t.Context(), mine, tasks[i].ID, taskstore.Cancel{})
 			return err

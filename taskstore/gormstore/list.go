@@ -62,7 +62,7 @@ func (s *Store) List(ctx context.Context, scope taskstore.Scope, q taskstore.Que
 	}
 	var tasks []*taskstore.Task
 	h := newHeaderScanner()
-	err = s.scanHeaders(ctx, h, "", s.engine.byIndex(f.index)+" WHERE "+f.String()+order+" LIMIT ?", append(f.args, max(limit, 0)), func() error {
+	err = s.scanHeaders(ctx, h, "", s.db.Tasks()+" t"+s.engine.byIndex(f.index)+" WHERE "+f.String()+order+" LIMIT ?", append(f.args, max(limit, 0)), func() error {
 		t, err := h.task()
 		tasks = append(tasks, t)
 		return err

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/mcptasks/mcptasks/internal/sqldb"
 )
@@ -27,16 +28,16 @@ func (m *mysql) clockColumns() string { return m.now() + `, 0` }
 
 func (m *mysql) observe(clock) {}
 
-func (m *mysql) in(column string, values []string) (string, []any) {
-	return column + ` IN (?)`, []any{values}
+func (m *mysql) tasksByID(ids []string) (string, []any) {
+	return m.db.Tasks() + ` t` + byPrimaryKey + ` WHERE t.id IN (?)`, []any{ids}
 }
 
-func (m *mysql) among(keys []partKey) (string, []any) {
+func (m *mysql) partsByKey(keys []partKey) (string, []any) {
 	var args []any
 	for _, key := range keys {
 		args = append(args, key.taskID, key.name)
 	}
-	return anyOf(`p.task_id = ? AND p.name = ?`, len(keys)), args
+	return m.db.Parts() + ` p` + byPrimaryKey + ` WHERE ` + anyOf(`p.task_id = ? AND p.name = ?`, len(keys)), args
 }
 
 // anyOf repeats a condition. Not every server uses an index for a list of pairs.
@@ -44,12 +45,12 @@ func anyOf(condition string, n int) string {
 	return `(` + strings.Repeat(condition+` OR `, n) + `1 = 0)`
 }
 
-func (m *mysql) byPrimaryKey(string) string { return ` FORCE INDEX (PRIMARY)` }
+const byPrimaryKey = ` FORCE INDEX (PRIMARY)`
 
 // byIndex names the index, since a LIMIT tempts the planner to walk the primary key.
 func (m *mysql) byIndex(purpose string) string {
 	if purpose == "" {
-		return m.byPrimaryKey("")
+		return byPrimaryKey
 	}
 	return ` FORCE INDEX (` + m.db.Index(purpose) + `)`
 }
@@ -105,11 +106,15 @@ func (m *mysql) commit(ctx context.Context, need lookups, decide func(*snapshot)
 
 // lookUp reads headers and counts in one statement, and so from one snapshot.
 func (m *mysql) lookUp(ctx context.Context, need lookups) (*snapshot, error) {
+	snap := &snapshot{unfinished: map[account]int{}}
+	if len(need.ids)+len(need.accounts) == 0 {
+		return snap, nil
+	}
 	selectHeaders := `SELECT ` + headerColumns + `, ` + m.clockColumns() + ` FROM ` + m.db.Tasks() + ` t`
 	selectCount := func(columns string) string {
 		return ` UNION ALL SELECT '', ` + columns + `, '', 0, 0, 0, 0, '', ` + m.clockColumns()
 	}
-	query, args := selectHeaders+m.byPrimaryKey("")+` WHERE t.id IN (?)`, []any{need.ids}
+	query, args := selectHeaders+byPrimaryKey+` WHERE t.id IN (?)`, []any{append(need.ids, "")} // never an empty list
 	if len(need.dedupeKeys) > 0 {
 		query, args = query+` UNION ALL `+selectHeaders+m.byIndex("dedupe")+` WHERE t.dedupe_key IN (?)`, append(args, need.dedupeKeys)
 	}
@@ -121,7 +126,15 @@ func (m *mysql) lookUp(ctx context.Context, need lookups) (*snapshot, error) {
 			args = append(args, a.owner, a.service)
 		}
 	}
-	return readSnapshot(ctx, m, query, args)
+	h := newHeaderScanner()
+	collect := h.collectTasks(&snap.tasks)
+	return snap, m.query(ctx, query, args, func(rows *sql.Rows) error {
+		err := collect(rows)
+		if snap.now = time.UnixMilli(h.clock.now); h.id == "" { // a count, in place of the revision
+			snap.unfinished[account{h.service, h.owner}] = int(h.revision)
+		}
+		return err
+	})
 }
 
 // lock locks those of the tasks that nobody else has, and reads columns of each.
@@ -130,7 +143,7 @@ func (m *mysql) lock(tx *mysqlTx, columns string, ids []string, each func(*sql.R
 		return nil
 	}
 	rows, err := tx.conn.QueryContext(tx.ctx,
-		inline(`SELECT `+columns+` FROM `+m.db.Tasks()+m.byPrimaryKey("")+` WHERE id IN (?) FOR UPDATE SKIP LOCKED`, ids))
+		inline(`SELECT `+columns+` FROM `+m.db.Tasks()+byPrimaryKey+` WHERE id IN (?) FOR UPDATE SKIP LOCKED`, ids))
 	return eachRow(rows, err, each)
 }
 
@@ -194,8 +207,8 @@ func (m *mysql) delete(ctx context.Context, ids []string) (deleted []deletedRow,
 				return err
 			}
 			gone := idsOf(deleted)
-			tx.exec(inline(`DELETE t FROM `+m.db.Tasks()+` t`+m.byPrimaryKey("")+` WHERE t.id IN (?)`, gone))
-			tx.exec(inline(`DELETE p FROM `+m.db.Parts()+` p`+m.byPrimaryKey(sqldb.PartsSuffix)+` WHERE p.task_id IN (?)`, gone))
+			tx.exec(inline(`DELETE t FROM `+m.db.Tasks()+` t`+byPrimaryKey+` WHERE t.id IN (?)`, gone))
+			tx.exec(inline(`DELETE p FROM `+m.db.Parts()+` p`+byPrimaryKey+` WHERE p.task_id IN (?)`, gone))
 			return tx.err
 		})
 		if !lostMySQLRace(err) {

@@ -3,24 +3,27 @@ package gormstore
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
-	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/mcptasks/mcptasks/internal/sqldb"
 )
 
-// postgres commits a batch in two statements, a read and a compare-and-swap, and
+// postgres commits a batch in one compare-and-swap, after one read if it must, and
 // opens no transaction. A node that freezes therefore holds no lock, and a pooler
 // in transaction mode is fine.
 type postgres struct {
 	standardSQL
-	db     *sqldb.DB
-	clock  string
-	growth atomic.Int64
-	plans  sync.Map // planKey to SQL
+	db         *sqldb.DB
+	clock      string
+	growth     atomic.Int64
+	plans      sync.Map // planKey to SQL
+	statements sync.Map // shape to SQL
 }
 
 func newPostgres(db *sqldb.DB) *postgres {
@@ -60,24 +63,42 @@ func (p *postgres) plan(query string) string {
 }
 
 func (p *postgres) query(ctx context.Context, query string, args []any, each func(*sql.Rows) error) error {
-	for started := false; ; {
-		rows, err := p.db.Pool.QueryContext(ctx, p.plan(query), args...)
-		err = eachRow(rows, err, func(rows *sql.Rows) error {
+	for started, stale := false, 0; ; {
+		err := p.queryOnce(ctx, query, args, func(rows *sql.Rows) error {
 			started = true
 			return each(rows)
 		})
-		if started || !lostRace(err) {
+		if errors.Is(err, driver.ErrBadConn) && !started && stale < 2 { // as the pool itself would
+			stale++
+		} else if started || !lostRace(err) {
 			return err
 		}
 	}
 }
 
+// queryOnce does not go through the pool, which silently repeats a statement when
+// lib/pq loses its reply. A repeated write would take our own commit for someone else's.
+func (p *postgres) queryOnce(ctx context.Context, query string, args []any, each func(*sql.Rows) error) error {
+	return onConnection(ctx, p.db.Pool, func(conn *sql.Conn) error {
+		rows, err := conn.QueryContext(ctx, p.plan(query), args...)
+		return eachRow(rows, err, each)
+	})
+}
+
 // lostRace reports whether Postgres undid a statement in favour of another. That
 // is routine where the host's default isolation is above read committed.
 func lostRace(err error) bool {
-	const serializationFailure, deadlock = "40001", "40P01"
-	var coded interface{ SQLState() string }
-	return errors.As(err, &coded) && slices.Contains([]string{serializationFailure, deadlock}, coded.SQLState())
+	state := sqlState(err)
+	return state == serializationFailure || state == deadlock
+}
+
+const serializationFailure, deadlock, uniqueViolation = "40001", "40P01", "23505"
+
+func sqlState(err error) string {
+	if coded := interface{ SQLState() string }(nil); err != nil && errors.As(err, &coded) {
+		return coded.SQLState()
+	}
+	return ""
 }
 
 // durably is SQL that makes its transaction's commit synchronous, even if the host
@@ -103,57 +124,53 @@ func (p *postgres) exec(ctx context.Context, statement string, args []any) error
 
 // Array parameters go through a subquery, which hides their length from the
 // planner. It would otherwise plan afresh for every small batch.
-const (
-	textsParam    = `(SELECT ?::text[])`
-	integersParam = `(SELECT ?::bigint[])`
-)
+const textsParam = `(SELECT ?::text[])`
 
 func (p *postgres) in(column string, values []string) (string, []any) {
 	return column + ` = ANY(` + textsParam + `::text[])`, []any{textArray(values)}
 }
 
-func (p *postgres) among(keys []partKey) (string, []any) {
+func (p *postgres) tasksByID(ids []string) (string, []any) {
+	where, args := p.in("t.id", ids)
+	return p.db.Tasks() + ` t WHERE ` + where, args
+}
+
+func (p *postgres) partsByKey(keys []partKey) (string, []any) {
 	var ids, names array
 	for _, key := range keys {
 		ids.text(key.taskID)
 		names.text(key.name)
 	}
-	return `(p.task_id, p.name) IN (SELECT * FROM unnest(` + textsParam + `, ` + textsParam + `))`, []any{ids.literal(), names.literal()}
+	return p.db.Parts() + ` p WHERE (p.task_id, p.name) IN (SELECT * FROM unnest(` + textsParam + `, ` + textsParam + `))`, []any{ids.literal(), names.literal()}
 }
 
-func (p *postgres) byPrimaryKey(string) string { return "" }
-
 func (p *postgres) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
-	snap, err := p.lookUp(ctx, need)
-	for lostRace(err) {
-		snap, err = p.lookUp(ctx, need)
-	}
-	if err != nil {
-		return nil, err
+	snap := &snapshot{unfinished: make(map[account]int, len(need.accounts))}
+	if !need.mayAssume {
+		if err := p.lookUp(ctx, need, snap); err != nil {
+			return nil, err
+		}
 	}
 	rows := decide(snap)
 	if len(rows) == 0 {
 		return nil, nil
 	}
-	written, err := p.write(ctx, rows)
-	if lostRace(err) {
+	written, err := p.write(ctx, need, snap, rows)
+	if lostRace(err) || !need.mayCollide && sqlState(err) == uniqueViolation {
 		return nil, nil
 	}
 	return written, err
 }
 
-func (p *postgres) write(ctx context.Context, rows []*pendingRow) (map[string]bool, error) {
-	statement, args := writeStatement(p.db.Layout, rows)
-	// Not through the pool, which silently repeats a statement when lib/pq loses
-	// its reply. The repeat would take our own commit for someone else's.
-	conn, err := p.db.Pool.Conn(ctx)
-	if err != nil {
-		return nil, err
+func (p *postgres) write(ctx context.Context, need lookups, decided *snapshot, rows []*pendingRow) (map[string]bool, error) {
+	shape, args := writeArguments(need, decided, rows)
+	statement, known := p.statements.Load(shape)
+	if !known {
+		statement = shape.statement(p.db.Layout)
+		p.statements.Store(shape, statement)
 	}
-	defer conn.Close()
 	written := make(map[string]bool, len(rows))
-	ids, err := conn.QueryContext(ctx, p.plan(statement), args...)
-	return written, eachRow(ids, err, func(ids *sql.Rows) error {
+	return written, p.queryOnce(ctx, statement.(string), args, func(ids *sql.Rows) error {
 		var id string
 		err := ids.Scan(&id)
 		written[id] = true
@@ -162,25 +179,41 @@ func (p *postgres) write(ctx context.Context, rows []*pendingRow) (map[string]bo
 }
 
 // lookUp reads headers and counts in one statement.
-func (p *postgres) lookUp(ctx context.Context, need lookups) (*snapshot, error) {
-	selectHeaders := `SELECT ` + headerColumns + ` FROM ` + p.db.Tasks() + ` t WHERE `
-	where, args := p.in("t.id", need.ids)
-	query := selectHeaders + where
-	if len(need.dedupeKeys) > 0 {
-		where, keys := p.in("t.dedupe_key", need.dedupeKeys)
-		query, args = query+` UNION ALL `+selectHeaders+`t.dedupe_key IS NOT NULL AND `+where, append(args, keys...)
+func (p *postgres) lookUp(ctx context.Context, need lookups, snap *snapshot) error {
+	var services, owners array
+	for _, a := range need.accounts {
+		services.text(a.service)
+		owners.text(a.owner)
 	}
-	if len(need.accounts) > 0 {
-		var services, owners array
-		for _, a := range need.accounts {
-			services.text(a.service)
-			owners.text(a.owner)
+	args := []any{services.literal(), owners.literal()}
+	// The counts and the clock come in a row with no ID.
+	selects := []string{`SELECT '', '', '', '', '', 0, '', 0, 0, 0, 0, '', ` + p.clock + `, array_to_string(ARRAY(SELECT (` +
+		countUnfinished(p.db.Tasks(), "a.service", "a.owner") + `) FROM (SELECT unnest(` + textsParam + `) AS service, unnest(?::text[]) AS owner) a), ' ')`}
+	for _, by := range []struct {
+		column string
+		values []string
+	}{{"t.id", need.ids}, {"t.dedupe_key", need.dedupeKeys}} {
+		if len(by.values) > 0 {
+			where, values := p.in(by.column, by.values)
+			selects = append(selects, `SELECT `+headerColumns+`, `+p.now()+`, 0, '' FROM `+p.db.Tasks()+` t WHERE `+by.column+` IS NOT NULL AND `+where)
+			args = append(args, values...)
 		}
-		query += ` UNION ALL SELECT '', a.service, a.owner, '', '', (` + countUnfinished(p.db.Tasks(), "a.service", "a.owner") + `),
-			'', 0, 0, 0, 0, '' FROM unnest(` + textsParam + `, ` + textsParam + `) a(service, owner)`
-		args = append(args, services.literal(), owners.literal())
 	}
-	return readSnapshot(ctx, p, `SELECT h.*, `+p.clock+` FROM (`+query+`) h`, args)
+
+	var counts string
+	h := newHeaderScanner(&counts)
+	collect := h.collectTasks(&snap.tasks)
+	return p.query(ctx, strings.Join(selects, ` UNION ALL `), args, func(rows *sql.Rows) error {
+		if err := collect(rows); err != nil || h.id != "" {
+			return err
+		}
+		p.observe(h.clock)
+		snap.now = time.UnixMilli(h.clock.now)
+		for i, count := range strings.Fields(counts) {
+			snap.unfinished[need.accounts[i]], _ = strconv.Atoi(count) // digits, by the query
+		}
+		return nil
+	})
 }
 
 // delete takes two statements' snapshots in one transaction, so that it also

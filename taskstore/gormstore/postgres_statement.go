@@ -1,117 +1,181 @@
 package gormstore
 
 import (
+	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/mcptasks/mcptasks/internal/sqldb"
 )
 
-// writeStatement returns one statement that writes a batch, whatever its size,
-// and selects the IDs that it wrote. Each column travels as an array, and all
-// payloads as one bytea that the rows point into.
-//
-// A row that another write got to first, or that someone has locked, is passed
-// over with its parts. So no batch waits for another, or deadlocks with it.
-func writeStatement(l sqldb.Layout, rows []*pendingRow) (string, []any) {
-	var (
-		blob                                                     []byte
-		id, service, owner, tool, key, status, node              array
-		activeOwner, queuedTool, details                         array
-		base, revision, runAt, createdAt, updatedAt, expiresAt   array
-		outcomeAt, outcomeLen, partID, partName, partAt, partLen array
-		inserts, updates                                         bool
-	)
-	addPayload := func(at, length *array, data []byte) {
-		at.integer(int64(len(blob) + 1))
-		length.integer(int64(len(data)))
-		blob = append(blob, data...)
-	}
-	blob = make([]byte, 0, payloadBytes(rows))
-	for _, pending := range rows {
-		r := toRow(pending.Task)
-		inserts, updates = inserts || pending.base == 0, updates || pending.base > 0
-		id.text(r.id)
-		service.text(r.service)
-		owner.text(r.owner)
-		tool.text(r.tool)
-		key.text(r.dedupeKey)
-		status.text(r.status)
-		node.text(r.node)
-		activeOwner.text(r.activeOwner)
-		queuedTool.text(r.queuedTool)
-		details.text(r.details)
-		base.integer(pending.base)
-		revision.integer(r.revision)
-		runAt.integer(r.runAt)
-		createdAt.integer(r.createdAt)
-		updatedAt.integer(r.updatedAt)
-		expiresAt.integer(r.expiresAt)
-		addPayload(&outcomeAt, &outcomeLen, pending.Outcome)
-		for name, data := range pending.Parts {
-			partID.text(r.id)
-			partName.text(name)
-			addPayload(&partAt, &partLen, data)
-		}
-	}
-
-	args := []any{blob}
-	unnest := func(texts, integers []*array) string {
-		var params []string
-		for _, a := range texts {
-			params, args = append(params, textsParam), append(args, a.literal())
-		}
-		for _, a := range integers {
-			params, args = append(params, integersParam), append(args, a.literal())
-		}
-		return `unnest(` + strings.Join(params, ", ") + `)`
-	}
-	const outcome = `CASE WHEN w.len > 0 THEN substring((SELECT data FROM blob) FROM w.at::int FOR w.len::int) END`
-
-	statement := `WITH blob AS (SELECT ?::bytea AS data), w AS (SELECT * FROM ` + unnest(
-		[]*array{&id, &service, &owner, &tool, &key, &status, &node, &activeOwner, &queuedTool, &details},
-		[]*array{&base, &revision, &runAt, &createdAt, &updatedAt, &expiresAt, &outcomeAt, &outcomeLen},
-	) + ` w(id, service, owner, tool, dedupe_key, status, node, active_owner, queued_tool, details,
-		base, revision, run_at, created_at, updated_at, expires_at, at, len))`
-	var written []string
-	if inserts {
-		written = append(written, `SELECT id FROM inserted`)
-		statement += `, inserted AS (
-			INSERT INTO ` + l.Tasks() + ` (id, service, owner, tool, dedupe_key, status, node, active_owner, queued_tool, details,
-				revision, run_at, created_at, updated_at, expires_at, outcome)
-			SELECT id, service, owner, tool, dedupe_key, status, node, active_owner, queued_tool, details,
-				revision, run_at, created_at, updated_at, expires_at, ` + outcome + `
-			FROM w WHERE base = 0 ORDER BY dedupe_key, id ON CONFLICT DO NOTHING RETURNING id)`
-	}
-	if updates {
-		written = append(written, `SELECT id FROM updated`)
-		statement += `, updated AS (
-			UPDATE ` + l.Tasks() + ` t SET status = w.status, node = w.node, active_owner = w.active_owner,
-				queued_tool = w.queued_tool, details = w.details, revision = w.revision, run_at = w.run_at,
-				updated_at = w.updated_at, expires_at = w.expires_at, outcome = ` + outcome + `
-			FROM w, LATERAL (SELECT ctid FROM ` + l.Tasks() + ` WHERE id = w.id AND revision = w.base FOR NO KEY UPDATE SKIP LOCKED) free
-			WHERE w.base > 0 AND t.ctid = free.ctid RETURNING t.id)`
-	}
-	statement += `, written AS (` + strings.Join(written, ` UNION ALL `) + `)`
-	if len(partID) > 0 {
-		statement += `, parts AS (
-			INSERT INTO ` + l.Parts() + ` (task_id, name, data)
-			SELECT p.task_id, p.name, substring((SELECT data FROM blob) FROM p.at::int FOR p.len::int)
-			FROM ` + unnest([]*array{&partID, &partName}, []*array{&partAt, &partLen}) + ` p(task_id, name, at, len)
-			WHERE (p.task_id IN (SELECT id FROM written)) IS TRUE
-			ON CONFLICT (task_id, name) DO UPDATE SET data = excluded.data)`
-	}
-	return statement + ` SELECT id FROM written WHERE ` + durably + ` IS NOT NULL`, args
+// A shape says which clauses a batch's statement needs. Postgres sets up each for
+// every execution, used or not.
+type shape struct {
+	inserts, updates bool
+	laterParts       bool // of updated tasks
+	counting         bool // the owners' counts were assumed, and are checked
+	// yielding passes over a task whose ID or key is taken. Otherwise that fails the
+	// statement, which is rare, and spares every insert a search.
+	yielding bool
 }
 
-func payloadBytes(rows []*pendingRow) (n int) {
-	for _, r := range rows {
-		n += len(r.Outcome)
-		for _, data := range r.Parts {
-			n += len(data)
+// The columns of each clause. Each travels as an array, but for the payloads, which
+// go as one bytea that the rows point into.
+var (
+	changingColumns = []string{"status", "node", "active_owner", "queued_tool", "details", "#revision", "#run_at", "#updated_at", "#expires_at"}
+	insertColumns   = slices.Concat([]string{"id", "service", "owner", "tool", "dedupe_key", "#created_at"}, changingColumns)
+	updateColumns   = slices.Concat([]string{"id", "#base"}, changingColumns)
+	partColumns     = []string{"task_id", "name"}
+)
+
+// statement writes a batch of any size, and selects the IDs that it wrote.
+//
+// A row that another write got to first, or that someone has locked, is passed
+// over with its parts. So no update waits for another, or deadlocks with it.
+func (s shape) statement(l sqldb.Layout) string {
+	names := func(columns []string) string { return strings.ReplaceAll(strings.Join(columns, ", "), "#", "") }
+	const payload = `substring(?::bytea FROM w.at FOR w.length)`
+	const outcome = `CASE WHEN w.length > 0 THEN ` + payload + ` END`
+	intoParts := `INSERT INTO ` + l.Parts() + ` (task_id, name, data) SELECT task_id, name, ` + payload + ` FROM ` + unnest(partColumns)
+	of := func(clause string) string { return ` WHERE (task_id IN (SELECT id FROM ` + clause + `)) IS TRUE` }
+
+	var clauses, written []string
+	if s.inserts {
+		insert := `INSERT INTO ` + l.Tasks() + ` (` + names(insertColumns) + `, outcome)
+			SELECT ` + names(insertColumns) + `, ` + outcome + ` FROM ` + unnest(insertColumns)
+		if s.counting {
+			insert += ` WHERE owner <> ALL(ARRAY(SELECT a.owner FROM (SELECT unnest(` + textsParam + `) AS service,
+				unnest(?::text[]) AS owner, unnest(?::bigint[]) AS room) a WHERE (` + countUnfinished(l.Tasks(), "a.service", "a.owner") + `) > a.room))`
+		}
+		if s.yielding {
+			insert += ` ON CONFLICT DO NOTHING`
+		}
+		clauses = append(clauses, `inserted AS (`+insert+` RETURNING id)`, `new_parts AS (`+intoParts+of("inserted")+`)`)
+		written = append(written, `SELECT id FROM inserted`)
+	}
+	if s.updates {
+		clauses, written = append(clauses, `updated AS (
+			UPDATE `+l.Tasks()+` t SET `+assignments(`%[1]s = w.%[1]s`, strings.Split(names(changingColumns), ", "))+`, outcome = `+outcome+`
+			FROM `+unnest(updateColumns)+`,
+				LATERAL (SELECT ctid FROM `+l.Tasks()+` WHERE id = w.id AND revision = w.base FOR NO KEY UPDATE SKIP LOCKED) free
+			WHERE t.ctid = free.ctid RETURNING t.id)`), append(written, `SELECT id FROM updated`)
+		if s.laterParts {
+			clauses = append(clauses, `later_parts AS (`+intoParts+of("updated")+standardSQL{}.orUpdate("task_id, name", "data")+`)`)
 		}
 	}
-	return n
+	return `WITH ` + strings.Join(clauses, ", ") + ` SELECT id FROM (` + strings.Join(written, ` UNION ALL `) + `) written WHERE ` + durably + ` IS NOT NULL`
+}
+
+// unnest is the table w of a clause's rows. A # marks a column of integers.
+func unnest(columns []string) string {
+	selected := []string{`unnest(` + textsParam + `) AS ` + columns[0]} // one hidden length hides the table's
+	for _, column := range columns[1:] {
+		if name, integer := strings.CutPrefix(column, "#"); integer {
+			selected = append(selected, `unnest(?::bigint[]) AS `+name)
+		} else {
+			selected = append(selected, `unnest(?::text[]) AS `+name)
+		}
+	}
+	return `(SELECT ` + strings.Join(selected, ", ") + `, unnest(?::int[]) AS at, unnest(?::int[]) AS length) w`
+}
+
+// writeArguments returns a batch's shape, and the arguments of its statement.
+func writeArguments(need lookups, decided *snapshot, rows []*pendingRow) (shape, []any) {
+	type flattened struct {
+		row
+		*pendingRow
+	}
+	all := make([]flattened, len(rows))
+	for i, pending := range rows {
+		all[i] = flattened{toRow(pending.Task), pending}
+	}
+	// Inserts wait for each other's keys, so all nodes take them in one order.
+	slices.SortStableFunc(all, func(a, b flattened) int { return cmp.Compare(a.dedupeKey, b.dedupeKey) })
+
+	var inserts, newParts, updates, laterParts table
+	for _, r := range all {
+		tasks, parts := &updates, &laterParts
+		if r.base == 0 {
+			tasks, parts = &inserts, &newParts
+			tasks.texts(r.id, r.service, r.owner, r.tool, r.dedupeKey).integers(r.createdAt)
+		} else {
+			tasks.texts(r.id).integers(r.base)
+		}
+		tasks.texts(r.status, r.node, r.activeOwner, r.queuedTool, r.details).integers(r.revision, r.runAt, r.updatedAt, r.expiresAt).end(r.Outcome)
+		for name, data := range r.Parts {
+			parts.texts(r.id, name).end(data)
+		}
+	}
+	s := shape{
+		inserts: inserts.columns != nil, yielding: need.mayCollide, counting: need.mayAssume && inserts.columns != nil,
+		updates: updates.columns != nil, laterParts: laterParts.columns != nil,
+	}
+	var counts []any
+	if s.counting {
+		var services, owners, room array
+		for i, a := range need.accounts {
+			services.text(a.service)
+			owners.text(a.owner)
+			room.integer(int64(need.limits[i] - decided.unfinished[a]))
+		}
+		counts = []any{services.literal(), owners.literal(), room.literal()}
+	}
+	return s, slices.Concat(inserts.arguments(), counts, newParts.arguments(), updates.arguments(), laterParts.arguments())
+}
+
+// A table gathers a clause's rows, one cell after another.
+type table struct {
+	columns  []array
+	next     int
+	payloads [][]byte
+	bytes    int
+}
+
+func (t *table) cell() *array {
+	if t.next == len(t.columns) {
+		t.columns = append(t.columns, make(array, 0, 256))
+	}
+	t.next++
+	return &t.columns[t.next-1]
+}
+
+func (t *table) texts(values ...string) *table {
+	for _, v := range values {
+		t.cell().text(v)
+	}
+	return t
+}
+
+func (t *table) integers(values ...int64) *table {
+	for _, v := range values {
+		t.cell().integer(v)
+	}
+	return t
+}
+
+// end finishes a row with its payload.
+func (t *table) end(payload []byte) {
+	t.integers(int64(t.bytes+1), int64(len(payload)))
+	t.payloads, t.bytes, t.next = append(t.payloads, payload), t.bytes+len(payload), 0
+}
+
+func (t *table) arguments() []any {
+	if t.columns == nil {
+		return nil
+	}
+	blob := t.payloads[0] // a large payload comes alone, and is not copied
+	if len(t.payloads) > 1 {
+		blob = slices.Concat(t.payloads...)
+	}
+	if blob == nil {
+		blob = []byte{} // not NULL
+	}
+	args := append(make([]any, 0, 1+len(t.columns)), blob)
+	for _, column := range t.columns {
+		args = append(args, column.literal())
+	}
+	return args
 }
 
 // An array builds a Postgres array in its text form, which every driver can send.
@@ -124,18 +188,15 @@ func (a *array) text(s string) {
 		return
 	}
 	b := append(*a, ',', '"')
-	for _, c := range []byte(s) {
-		if c == '"' || c == '\\' {
-			b = append(b, '\\')
-		}
-		b = append(b, c)
+	for i := strings.IndexAny(s, `"\`); i >= 0; i = strings.IndexAny(s, `"\`) {
+		b, s = append(append(b, s[:i]...), '\\', s[i]), s[i+1:]
 	}
-	*a = append(b, '"')
+	*a = append(append(b, s...), '"')
 }
 
 func (a *array) integer(n int64) { *a = strconv.AppendInt(append(*a, ','), n, 10) }
 
-func (a *array) literal() string { return "{" + string((*a)[min(1, len(*a)):]) + "}" }
+func (a array) literal() string { return "{" + string(a[min(1, len(a)):]) + "}" }
 
 func textArray(values []string) string {
 	var a array

@@ -7,8 +7,8 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
-	"github.com/mcptasks/mcptasks/internal/sqldb"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -100,7 +100,7 @@ func (s *Store) load(ctx context.Context, p payload, query string, args ...any) 
 	return p.data, wrap(err)
 }
 
-func (s *Store) readBatch(ops []*readOp) {
+func (s *Store) readBatch(ctx context.Context, ops []*readOp) {
 	var forTasks, forParts []*readOp
 	for _, op := range ops {
 		if op.names == nil {
@@ -109,23 +109,23 @@ func (s *Store) readBatch(ops []*readOp) {
 			forParts = append(forParts, op)
 		}
 	}
-	serve(forTasks, s.readTasks)
-	serve(forParts, s.readParts)
+	serve(ctx, forTasks, s.readTasks)
+	serve(ctx, forParts, s.readParts)
 }
 
-func serve(ops []*readOp, read func(context.Context, []*readOp) error) {
+func serve(parent context.Context, ops []*readOp, read func(context.Context, []*readOp) error) {
 	if len(ops) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
+	ctx, cancel := context.WithTimeout(parent, queryTimeout)
 	defer cancel()
 	err := read(ctx, ops)
 	if err != nil && ctx.Err() == nil {
 		err = read(ctx, ops) // the pool has dropped a dead connection by now
 	}
 	if damaged := new(damagedRow); errors.As(err, &damaged) && len(ops) > 1 {
-		serve(ops[:len(ops)/2], read)
-		serve(ops[len(ops)/2:], read)
+		serve(parent, ops[:len(ops)/2], read)
+		serve(parent, ops[len(ops)/2:], read)
 		return
 	}
 	for _, op := range ops {
@@ -140,12 +140,20 @@ func (s *Store) readTasks(ctx context.Context, ops []*readOp) error {
 	}
 	var outcome payload
 	h := newHeaderScanner(&outcome.length, &outcome.data)
+	asked := time.Now()
 	return s.scanByID(ctx, h, ", "+payloadColumns("t.outcome"), slices.Collect(maps.Keys(byID)), func() error {
 		t, err := h.task()
+		if err != nil {
+			return err
+		}
+		if !t.Finished() { // an answer or a cancel may follow
+			s.guesses.remember(t)
+			s.guesses.sawClock(t.ReadAt, asked)
+		}
 		for _, op := range byID[h.id] {
 			op.task, op.outcome = t, outcome
 		}
-		return err
+		return nil
 	})
 }
 
@@ -158,9 +166,8 @@ func (s *Store) readParts(ctx context.Context, ops []*readOp) error {
 			byKey[key] = append(byKey[key], op)
 		}
 	}
-	where, args := s.engine.among(slices.Collect(maps.Keys(byKey)))
-	query := `SELECT p.task_id, p.name, ` + payloadColumns("p.data") + ` FROM ` + s.db.Parts() + ` p` +
-		s.engine.byPrimaryKey(sqldb.PartsSuffix) + ` WHERE ` + where
+	from, args := s.engine.partsByKey(slices.Collect(maps.Keys(byKey)))
+	query := `SELECT p.task_id, p.name, ` + payloadColumns("p.data") + ` FROM ` + from
 	return s.engine.query(ctx, query, args, func(rows *sql.Rows) error {
 		var key partKey
 		var p payload
@@ -173,13 +180,13 @@ func (s *Store) readParts(ctx context.Context, ops []*readOp) error {
 }
 
 func (s *Store) scanByID(ctx context.Context, h *headerScanner, extraColumns string, ids []string, each func() error) error {
-	where, args := s.engine.in("t.id", ids)
-	return s.scanHeaders(ctx, h, extraColumns, s.engine.byPrimaryKey("")+` WHERE `+where, args, each)
+	from, args := s.engine.tasksByID(ids)
+	return s.scanHeaders(ctx, h, extraColumns, from, args, each)
 }
 
-// scanHeaders scans each task t that the clauses select into h, and calls each.
-func (s *Store) scanHeaders(ctx context.Context, h *headerScanner, extraColumns, clauses string, args []any, each func() error) error {
-	query := `SELECT ` + headerColumns + `, ` + s.engine.clockColumns() + extraColumns + ` FROM ` + s.db.Tasks() + ` t` + clauses
+// scanHeaders scans each task t that from selects into h, and calls each.
+func (s *Store) scanHeaders(ctx context.Context, h *headerScanner, extraColumns, from string, args []any, each func() error) error {
+	query := `SELECT ` + headerColumns + `, ` + s.engine.clockColumns() + extraColumns + ` FROM ` + from
 	return s.engine.query(ctx, query, args, func(rows *sql.Rows) error {
 		if err := rows.Scan(h.targets...); err != nil {
 			return err

@@ -14,8 +14,7 @@ import (
 	"github.com/mcptasks/mcptasks/internal/sqldb"
 )
 
-// sqlite commits a batch in one transaction that holds the write lock throughout,
-// so no row can have changed since it was read.
+// sqlite commits a batch in one transaction that holds the write lock throughout.
 type sqlite struct {
 	standardSQL
 	db *sqldb.DB
@@ -33,20 +32,21 @@ type sqlite struct {
 func newSQLite(ctx context.Context, db *sqldb.DB) (*sqlite, error) {
 	s := &sqlite{db: db, turn: make(chan struct{}, 1)}
 	tasks, parts := db.Tasks(), db.Parts()
-	selectHeaders := `SELECT ` + headerColumns + `, ` + s.clockColumns() + ` FROM ` + tasks + ` t`
+	selectHeaders := `SELECT ` + headerColumns + `, ` + s.clockColumns() + ` FROM `
+	byID, _ := s.tasksByID(nil)
 	for stmt, query := range map[**sql.Stmt]string{
 		// A write that matches nothing takes the lock as BEGIN IMMEDIATE does,
 		// which database/sql cannot ask for.
 		&s.lock: `DELETE FROM ` + db.Versions() + ` WHERE 0`,
-		&s.headers: selectHeaders + s.byPrimaryKey("") + ` WHERE t.id IN ` + jsonValues +
-			` UNION ALL ` + selectHeaders + ` INDEXED BY ` + db.Index("dedupe") + ` WHERE t.dedupe_key IN ` + jsonValues,
-		&s.count: `SELECT a.key, (` + countUnfinished(tasks, "a.value ->> 0", "a.value ->> 1") + `), ` + s.now() +
-			` FROM json_each(?) a`,
+		&s.headers: selectHeaders + byID + ` UNION ALL ` + selectHeaders +
+			`json_each(?) j CROSS JOIN ` + tasks + ` t INDEXED BY ` + db.Index("dedupe") + ` ON t.dedupe_key = j.value`,
+		&s.count: `SELECT a.key, (` + countUnfinished(tasks, "a.value ->> 0", "a.value ->> 1") + `) FROM json_each(?) a`,
 		&s.insert: `INSERT INTO ` + tasks + ` (status, node, active_owner, queued_tool, details, revision, run_at, updated_at,
 			expires_at, outcome, id, service, owner, tool, dedupe_key, created_at)
-			VALUES (?, nullif(?, ''), nullif(?, ''), nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?)`,
+			VALUES (?, nullif(?, ''), nullif(?, ''), nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?) ON CONFLICT DO NOTHING`,
 		&s.update: `UPDATE ` + tasks + ` SET status = ?, node = nullif(?, ''), active_owner = nullif(?, ''),
-			queued_tool = nullif(?, ''), details = ?, revision = ?, run_at = ?, updated_at = ?, expires_at = ?, outcome = ? WHERE id = ?`,
+			queued_tool = nullif(?, ''), details = ?, revision = ?, run_at = ?, updated_at = ?, expires_at = ?, outcome = ?
+			WHERE id = ? AND revision = ?`,
 		&s.putPart:     `INSERT INTO ` + parts + ` (task_id, name, data) VALUES (?, ?, coalesce(?, x''))` + s.orUpdate("task_id, name", "data"),
 		&s.deleteTasks: `DELETE FROM ` + tasks + s.byPrimaryKey("") + ` WHERE id IN ` + jsonValues + ` RETURNING id, active_owner IS NOT NULL`,
 		&s.deleteParts: `DELETE FROM ` + parts + s.byPrimaryKey(sqldb.PartsSuffix) + ` WHERE task_id IN ` + jsonValues,
@@ -63,7 +63,7 @@ func newSQLite(ctx context.Context, db *sqldb.DB) (*sqlite, error) {
 }
 
 func (s *sqlite) now() string {
-	return `CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)`
+	return `(SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER))`
 }
 
 func (s *sqlite) clockColumns() string { return s.now() + `, 0` }
@@ -81,16 +81,19 @@ func jsonArray[T string | [2]string](values []T) string {
 	return string(encoded)
 }
 
-func (s *sqlite) in(column string, values []string) (string, []any) {
-	return column + ` IN ` + jsonValues, []any{jsonArray(values)}
+// Joins, since for IN SQLite first builds a temporary table.
+
+func (s *sqlite) tasksByID(ids []string) (string, []any) {
+	return `json_each(?) j CROSS JOIN ` + s.db.Tasks() + ` t` + s.byPrimaryKey("") + ` ON t.id = j.value`, []any{jsonArray(ids)}
 }
 
-func (s *sqlite) among(keys []partKey) (string, []any) {
+func (s *sqlite) partsByKey(keys []partKey) (string, []any) {
 	pairs := make([][2]string, len(keys))
 	for i, key := range keys {
 		pairs[i] = [2]string{key.taskID, key.name}
 	}
-	return `(p.task_id, p.name) IN (SELECT value ->> 0, value ->> 1 FROM json_each(?))`, []any{jsonArray(pairs)}
+	return `json_each(?) j CROSS JOIN ` + s.db.Parts() + ` p` + s.byPrimaryKey(sqldb.PartsSuffix) +
+		` ON p.task_id = j.value ->> 0 AND p.name = j.value ->> 1`, []any{jsonArray(pairs)}
 }
 
 // byPrimaryKey names the index. If the host ran ANALYZE or PRAGMA optimize while a
@@ -216,9 +219,17 @@ func (s *sqlite) commit(ctx context.Context, need lookups, decide func(*snapshot
 				r.revision, r.runAt, r.updatedAt, r.expiresAt, pending.Outcome, r.id}
 			if pending.base == 0 {
 				stmt, args = insert, append(args, r.service, r.owner, r.tool, r.dedupeKey, r.createdAt)
+			} else {
+				args = append(args, pending.base)
 			}
-			if _, err := stmt.Exec(args...); err != nil {
+			result, err := stmt.Exec(args...)
+			if err != nil {
 				return err
+			}
+			if changed, err := result.RowsAffected(); err != nil {
+				return err
+			} else if changed == 0 {
+				continue
 			}
 			for name, data := range pending.Parts {
 				if _, err := putPart.Exec(r.id, name, data); err != nil {
@@ -233,25 +244,28 @@ func (s *sqlite) commit(ctx context.Context, need lookups, decide func(*snapshot
 }
 
 func (s *sqlite) lookUp(tx *sql.Tx, need lookups) (*snapshot, error) {
-	snap := &snapshot{unfinished: make(map[account]int, len(need.accounts))}
-	h := newHeaderScanner()
-	rows, err := tx.Stmt(s.headers).Query(jsonArray(need.ids), jsonArray(need.dedupeKeys))
-	err = eachRow(rows, err, h.collectTasks(&snap.tasks))
-	if err == nil && len(need.accounts) > 0 {
-		accounts := make([][2]string, len(need.accounts))
-		for i, a := range need.accounts {
-			accounts[i] = [2]string{a.service, a.owner}
+	// SQLite's clock is this machine's.
+	snap := &snapshot{now: time.UnixMilli(time.Now().UnixMilli()), unfinished: make(map[account]int, len(need.accounts))}
+	if len(need.ids)+len(need.dedupeKeys) > 0 {
+		rows, err := tx.Stmt(s.headers).Query(jsonArray(need.ids), jsonArray(need.dedupeKeys))
+		if err := eachRow(rows, err, newHeaderScanner().collectTasks(&snap.tasks)); err != nil {
+			return nil, err
 		}
-		rows, err = tx.Stmt(s.count).Query(jsonArray(accounts))
-		err = eachRow(rows, err, func(rows *sql.Rows) error {
-			var i, unfinished int
-			err := rows.Scan(&i, &unfinished, &h.clock.now)
-			snap.unfinished[need.accounts[i]] = unfinished
-			return err
-		})
 	}
-	snap.now = time.UnixMilli(h.clock.now) // unused if there were no rows
-	return snap, err
+	if len(need.accounts) == 0 {
+		return snap, nil
+	}
+	accounts := make([][2]string, len(need.accounts))
+	for i, a := range need.accounts {
+		accounts[i] = [2]string{a.service, a.owner}
+	}
+	rows, err := tx.Stmt(s.count).Query(jsonArray(accounts))
+	return snap, eachRow(rows, err, func(rows *sql.Rows) error {
+		var i, unfinished int
+		err := rows.Scan(&i, &unfinished)
+		snap.unfinished[need.accounts[i]] = unfinished
+		return err
+	})
 }
 
 func (s *sqlite) delete(ctx context.Context, ids []string) (deleted []deletedRow, err error) {

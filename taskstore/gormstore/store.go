@@ -14,6 +14,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/metric"
@@ -52,6 +53,9 @@ type Store struct {
 	engine   engine
 	notifier *taskstore.Notifier
 	writes   batcher[*writeOp]
+	updates  batcher[*writeOp]
+	writers  atomic.Int32
+	guesses  guesses
 	reads    batcher[*readOp]
 }
 
@@ -73,6 +77,7 @@ func New(db *gorm.DB, opts *Options) (*Store, error) {
 	}
 	s := &Store{db: pool}
 	s.writes = batcher[*writeOp]{run: measured(opts.MeterProvider, "write", s.commitBatch)}
+	s.updates = batcher[*writeOp]{run: s.writes.run}
 	s.reads = batcher[*readOp]{run: measured(opts.MeterProvider, "read", s.readBatch)}
 	s.notifier = taskstore.NewNotifier(s.changes,
 		&taskstore.NotifierOptions{Bus: opts.Bus, PollInterval: opts.PollInterval, Logger: opts.Logger, MeterProvider: opts.MeterProvider})

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mcptasks/mcptasks/internal/sqldb"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -24,6 +25,7 @@ type writeOp struct {
 	refusal error
 	row     *pendingRow // whose commit the result or refusal depends on
 
+	guessed   bool // its row was not read for this try
 	conflicts int
 	doubt     *doubt
 }
@@ -65,8 +67,22 @@ func (s *Store) Update(ctx context.Context, scope taskstore.Scope, id string, c 
 	return s.write(&writeOp{ticket: newTicket(ctx, taskstore.Size(c)), id: id, scope: scope, change: c})
 }
 
+// crowd is how many writers it takes to be worth a second connection.
+const crowd = 16
+
+// batcherFor gives a crowd's updates their own commits, so that the database and this
+// process work at once. Creates keep to one batcher, which makes the quota exact.
+func (s *Store) batcherFor(op *writeOp) *batcher[*writeOp] {
+	if op.create == nil && s.db.Dialect == sqldb.Postgres && s.writers.Load() >= crowd {
+		return &s.updates
+	}
+	return &s.writes
+}
+
 func (s *Store) write(op *writeOp) (*taskstore.Task, error) {
-	if err := s.writes.do(op); err != nil {
+	s.writers.Add(1)
+	defer s.writers.Add(-1)
+	if err := s.batcherFor(op).do(op); err != nil {
 		return nil, err
 	}
 	return op.result, nil
@@ -75,16 +91,16 @@ func (s *Store) write(op *writeOp) (*taskstore.Task, error) {
 // commitBatch tries a failed batch once more, which covers a dead connection and
 // a lost reply. If it fails again though the database is there, some write is at
 // fault, and halving the batch keeps it from failing the others.
-func (s *Store) commitBatch(ops []*writeOp) {
-	err := s.tryCommit(ops)
+func (s *Store) commitBatch(ctx context.Context, ops []*writeOp) {
+	err := s.tryCommit(ctx, ops)
 	if err != nil && !errors.Is(err, context.DeadlineExceeded) {
-		err = s.tryCommit(ops)
+		err = s.tryCommit(ctx, ops)
 	}
 	switch {
 	case err == nil:
 	case len(ops) > 1 && s.worthSplitting(err):
-		s.commitBatch(ops[:len(ops)/2])
-		s.commitBatch(ops[len(ops)/2:])
+		s.commitBatch(ctx, ops[:len(ops)/2])
+		s.commitBatch(ctx, ops[len(ops)/2:])
 	default:
 		for _, op := range ops {
 			op.finish(err)
@@ -99,12 +115,20 @@ func (s *Store) worthSplitting(err error) bool {
 }
 
 // tryCommit finishes or requeues every operation, unless it returns an error.
-func (s *Store) tryCommit(ops []*writeOp) error {
+func (s *Store) tryCommit(ctx context.Context, ops []*writeOp) error {
 	// One write can exceed a batch's bytes: allow it a second per MiB.
-	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout+time.Duration(ops[0].bytes>>20)*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout+time.Duration(ops[0].bytes>>20)*time.Second)
 	defer cancel()
 	var rows []*pendingRow
-	written, err := s.engine.commit(ctx, lookupsFor(ops), func(snap *snapshot) []*pendingRow {
+	need, guessed := s.lookupsFor(ops)
+	asked := time.Now()
+	written, err := s.engine.commit(ctx, need, func(snap *snapshot) []*pendingRow {
+		if snap.now.IsZero() {
+			snap.now, _ = s.guesses.now()
+		} else {
+			s.guesses.sawClock(snap.now, asked)
+		}
+		snap.guessed = guessed
 		rows = decide(ops, snap)
 		return rows
 	})
@@ -122,12 +146,13 @@ func (s *Store) tryCommit(ops []*writeOp) error {
 
 	for _, r := range rows {
 		if written[r.Task.ID] {
+			s.guesses.remember(r.Task)
 			s.notifier.Committed(r.Task)
 		}
 	}
 	for _, op := range ops {
 		switch {
-		case op.row != nil && !written[op.row.Task.ID]:
+		case op.row != nil && !written[op.row.Task.ID], op.guessed && op.row == nil:
 			s.retryLater(op)
 		case op.doubt != nil && op.row == nil && op.refusal == nil:
 			s.notifier.Committed(op.result) // the earlier try may have committed, and told nobody
@@ -148,24 +173,36 @@ func (s *Store) retryLater(op *writeOp) {
 	time.AfterFunc(100*time.Microsecond<<min(op.conflicts, 10), func() { s.writes.queue(op) })
 }
 
-func lookupsFor(ops []*writeOp) lookups {
-	need := lookups{ids: make([]string, len(ops))}
-	accounts := map[account]bool{}
-	for i, op := range ops {
-		need.ids[i] = op.id
-		n := op.create
+// lookupsFor says what to read. A first try takes a new task's ID and key to be free,
+// and an old task to be as it was last seen.
+func (s *Store) lookupsFor(ops []*writeOp) (need lookups, guessed []*taskstore.Task) {
+	_, clockKnown := s.guesses.now()
+	accounts := map[account]int{}
+	for _, op := range ops {
+		n, last := op.create, s.guesses.task(op.id)
+		op.guessed = op.conflicts == 0 && op.doubt == nil && (n != nil || last != nil && clockKnown)
+		if !op.guessed {
+			need.ids = append(need.ids, op.id)
+		} else if n == nil {
+			guessed = append(guessed, last)
+		}
 		if n == nil {
 			continue
 		}
-		if n.Key != "" {
+		need.mayCollide = need.mayCollide || n.Key != "" || !op.guessed
+		if n.Key != "" && !op.guessed {
 			need.dedupeKeys = append(need.dedupeKeys, dedupeKey(n.Service, n.Owner, n.Key))
 		}
-		if a := (account{n.Service, n.Owner.String()}); !accounts[a] {
-			accounts[a] = true
-			need.accounts = append(need.accounts, a)
+		a := account{n.Service, n.Owner.String()}
+		if i, met := accounts[a]; met {
+			need.limits[i] = min(need.limits[i], n.MaxUnfinished)
+		} else {
+			accounts[a] = len(need.accounts)
+			need.accounts, need.limits = append(need.accounts, a), append(need.limits, n.MaxUnfinished)
 		}
 	}
-	return need
+	need.mayAssume = clockKnown && len(need.ids) == 0
+	return need, slices.DeleteFunc(guessed, func(t *taskstore.Task) bool { return slices.Contains(need.ids, t.ID) })
 }
 
 type accountKey struct {
@@ -183,7 +220,7 @@ type draft struct {
 // decide sets each operation's outcome, and returns the rows to write.
 func decide(ops []*writeOp, snap *snapshot) []*pendingRow {
 	d := draft{snap, make(map[string]*pendingRow, len(ops)), map[accountKey]*pendingRow{}}
-	for _, t := range snap.tasks {
+	for _, t := range slices.Concat(snap.guessed, snap.tasks) {
 		d.add(&pendingRow{base: t.Revision, Write: taskstore.Write{Task: t}})
 	}
 	for _, op := range ops {
