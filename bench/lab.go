@@ -71,12 +71,15 @@ func (l *lab) newDatabase(d dialect) (database, error) {
 		return database{d, filepath.Join(l.dir, name+".db")}, nil
 	}
 	if l.postgres == nil {
-		server, err := localserver.Postgres(context.Background(), "max_connections=300")
+		server, err := localserver.Postgres(context.Background(), "max_connections=300", "shared_buffers=1GB", "min_wal_size=1GB", "max_wal_size=4GB")
 		if err != nil {
 			return database{}, err
 		}
 		l.postgres = server
 		l.later(func() { server.Stop(); l.postgres = nil })
+		if err := ageLog(server.URL); err != nil {
+			return database{}, err
+		}
 	}
 	admin, err := sql.Open("pgx", l.postgres.URL)
 	if err != nil {
@@ -92,6 +95,23 @@ func (l *lab) newDatabase(d dialect) (database, error) {
 	}
 	u.Path = name
 	return database{d, u.String()}, nil
+}
+
+// ageLog gives a new server log files to recycle, as one in use has. Making each
+// afresh stalls every commit, and whoever writes fastest most often.
+func ageLog(url string) error {
+	admin, err := sql.Open("pgx", url)
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+	for range 64 {
+		if _, err := admin.Exec(`SELECT pg_logical_emit_message(false, 'bench', ''), pg_switch_wal()`); err != nil {
+			return err
+		}
+	}
+	_, err = admin.Exec(`CHECKPOINT`)
+	return err
 }
 
 // open opens a database as people write it, with GORM's default pool.

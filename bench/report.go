@@ -60,10 +60,10 @@ func (s *series) String() string {
 
 // figure gives three significant digits, in groups of three.
 func figure(v float64) string {
-	if v < 1000 {
+	if v < 999.5 {
 		return strconv.FormatFloat(v, 'g', 3, 64)
 	}
-	step := math.Pow(10, math.Floor(math.Log10(v))-2)
+	step := math.Pow(10, max(math.Floor(math.Log10(v))-2, 0))
 	digits := strconv.Itoa(int(math.Round(v/step) * step))
 	for i := len(digits) - 3; i > 0; i -= 3 {
 		digits = digits[:i] + "," + digits[i:]

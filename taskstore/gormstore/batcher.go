@@ -103,13 +103,13 @@ func (b *batcher[Op]) drain(arrived <-chan struct{}) {
 	defer l.release()
 	ctx := context.WithValue(context.Background(), laneKey{}, l)
 	idle := time.NewTimer(linger)
-	for last := false; ; {
+	for last, usual := false, 0; ; {
+		if usual > 2 {
+			b.gather()
+		}
 		if batch := b.take(last); len(batch) > 0 {
 			b.run(ctx, batch)
-			last = false
-			if len(batch) > 1 {
-				runtime.Gosched() // lets the callers just answered join the next batch
-			}
+			last, usual = false, max(len(batch), usual*3/4)
 			continue
 		} else if last {
 			return
@@ -119,6 +119,26 @@ func (b *batcher[Op]) drain(arrived <-chan struct{}) {
 		case <-arrived:
 		case <-idle.C:
 			last = true
+		}
+	}
+}
+
+// Callers that were answered together come back together. If the first of them
+// started a batch alone, the rest would wait out a whole commit.
+const (
+	burstGap     = 30 * time.Microsecond
+	longestBurst = 300 * time.Microsecond
+)
+
+// gather lets other goroutines run for as long as operations keep arriving.
+func (b *batcher[Op]) gather() {
+	start := time.Now()
+	for seen, grew := 0, start; time.Since(grew) < burstGap && time.Since(start) < longestBurst; runtime.Gosched() {
+		b.mu.Lock()
+		waiting := len(b.waiting)
+		b.mu.Unlock()
+		if waiting > seen {
+			seen, grew = waiting, time.Now()
 		}
 	}
 }

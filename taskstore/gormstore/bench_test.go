@@ -45,10 +45,7 @@ var benchCall, benchResult = bytes.Repeat([]byte("a"), 256), bytes.Repeat([]byte
 
 func benchLifecycle(store taskstore.TaskStore, owner taskstore.Owner) error {
 	ctx := context.Background()
-	t, err := store.Create(ctx, taskstore.NewTask{
-		ID: taskstore.NewID(), Service: "bench", Owner: owner, Tool: "echo", Call: benchCall, Node: "node",
-		Retention: 24 * time.Hour, MaxAge: 7 * 24 * time.Hour, MaxUnfinished: 1000,
-	})
+	t, err := store.Create(ctx, benchTask(owner))
 	if err != nil {
 		return err
 	}
@@ -59,4 +56,44 @@ func benchLifecycle(store taskstore.TaskStore, owner taskstore.Owner) error {
 		err = fmt.Errorf("task %s has the wrong result", t.ID)
 	}
 	return err
+}
+
+func BenchmarkGet(b *testing.B) {
+	for _, d := range testdb.Dialects {
+		b.Run(d.Name, func(b *testing.B) {
+			store, _ := fresh(b, d)
+			ids := make([]string, 64)
+			for i := range ids {
+				t, err := store.Create(b.Context(), benchTask(taskstore.Local()))
+				if err == nil {
+					_, err = store.Update(b.Context(), taskstore.AnyOwner("bench"), t.ID, taskstore.Complete{By: t.Lease(), Result: benchResult})
+				}
+				if err != nil {
+					b.Fatal(err)
+				}
+				ids[i] = t.ID
+			}
+			var wg sync.WaitGroup
+			b.ReportAllocs()
+			b.ResetTimer()
+			for _, id := range ids {
+				wg.Go(func() {
+					for range b.N / len(ids) {
+						if _, err := store.Get(context.Background(), taskstore.OwnedBy("bench", taskstore.Local()), id); err != nil {
+							b.Error(err)
+							return
+						}
+					}
+				})
+			}
+			wg.Wait()
+		})
+	}
+}
+
+func benchTask(owner taskstore.Owner) taskstore.NewTask {
+	return taskstore.NewTask{
+		ID: taskstore.NewID(), Service: "bench", Owner: owner, Tool: "echo", Call: benchCall, Node: "node",
+		Retention: 24 * time.Hour, MaxAge: 7 * 24 * time.Hour, MaxUnfinished: 1000,
+	}
 }

@@ -22,7 +22,8 @@ type readOp struct {
 	id    string
 	names []string
 
-	task     *taskstore.Task
+	sameTask *readOp            // another in its batch
+	header   header             // decoded by the caller, which leaves the batcher free
 	payloads map[string]payload // by part name
 	outcome  payload
 }
@@ -45,19 +46,30 @@ func (s *Store) Get(ctx context.Context, scope taskstore.Scope, id string) (*tas
 		return nil, taskstore.ErrNotFound
 	}
 	op := &readOp{ticket: newTicket(ctx, 0), id: id}
+	asked := time.Now()
 	if err := s.reads.do(op); err != nil {
 		return nil, err
 	}
-	if !scope.Finds(op.task) {
+	if op.header.id == "" {
 		return nil, taskstore.ErrNotFound
 	}
-	t := *op.task
+	t, err := op.header.task()
+	switch {
+	case err != nil:
+		return nil, wrap(err)
+	case !scope.Finds(t):
+		return nil, taskstore.ErrNotFound
+	case !t.Finished(): // an answer or a cancel may follow
+		s.guesses.remember(t)
+		s.guesses.sawClock(t.ReadAt, asked)
+		return t, nil
+	}
 	outcome, err := s.load(ctx, op.outcome, `SELECT outcome FROM `+s.db.Tasks()+` WHERE id = ?`, id)
 	if err != nil {
 		return nil, err
 	}
 	t.Outcome = outcome
-	return &t, nil
+	return t, nil
 }
 
 // Parts implements [taskstore.TaskStore].
@@ -113,20 +125,15 @@ func (s *Store) readBatch(ctx context.Context, ops []*readOp) {
 	serve(ctx, forParts, s.readParts)
 }
 
-func serve(parent context.Context, ops []*readOp, read func(context.Context, []*readOp) error) {
+func serve(ctx context.Context, ops []*readOp, read func(context.Context, []*readOp) error) {
 	if len(ops) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(parent, queryTimeout)
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	err := read(ctx, ops)
 	if err != nil && ctx.Err() == nil {
 		err = read(ctx, ops) // the pool has dropped a dead connection by now
-	}
-	if damaged := new(damagedRow); errors.As(err, &damaged) && len(ops) > 1 {
-		serve(parent, ops[:len(ops)/2], read)
-		serve(parent, ops[len(ops)/2:], read)
-		return
 	}
 	for _, op := range ops {
 		op.finish(err)
@@ -134,24 +141,18 @@ func serve(parent context.Context, ops []*readOp, read func(context.Context, []*
 }
 
 func (s *Store) readTasks(ctx context.Context, ops []*readOp) error {
-	byID := make(map[string][]*readOp, len(ops))
+	byID, ids := make(map[string]*readOp, len(ops)), make([]string, 0, len(ops))
 	for _, op := range ops {
-		byID[op.id] = append(byID[op.id], op)
+		if op.sameTask = byID[op.id]; op.sameTask == nil {
+			ids = append(ids, op.id)
+		}
+		byID[op.id] = op
 	}
 	var outcome payload
 	h := newHeaderScanner(&outcome.length, &outcome.data)
-	asked := time.Now()
-	return s.scanByID(ctx, h, ", "+payloadColumns("t.outcome"), slices.Collect(maps.Keys(byID)), func() error {
-		t, err := h.task()
-		if err != nil {
-			return err
-		}
-		if !t.Finished() { // an answer or a cancel may follow
-			s.guesses.remember(t)
-			s.guesses.sawClock(t.ReadAt, asked)
-		}
-		for _, op := range byID[h.id] {
-			op.task, op.outcome = t, outcome
+	return s.scanByID(ctx, h, ", "+payloadColumns("t.outcome"), ids, func() error {
+		for op := byID[h.id]; op != nil; op = op.sameTask {
+			op.header, op.outcome = h.header, outcome
 		}
 		return nil
 	})

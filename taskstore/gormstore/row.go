@@ -2,7 +2,6 @@ package gormstore
 
 import (
 	"crypto/sha256"
-	"database/sql"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -84,30 +83,33 @@ const headerColumns = `t.id, t.service, t.owner, t.tool, t.status, t.revision, c
 
 // A headerScanner reads rows of headerColumns, the clock, and any extra columns.
 type headerScanner struct {
-	row
-	clock   clock
-	encoded sql.RawBytes
+	header
 	targets []any
+}
+
+// A header is a row as it was read.
+type header struct {
+	row
+	clock clock
 }
 
 func newHeaderScanner(extra ...any) *headerScanner {
 	h := new(headerScanner)
 	h.targets = append([]any{
 		&h.id, &h.service, &h.owner, &h.tool, &h.status, &h.revision, &h.node,
-		&h.runAt, &h.createdAt, &h.updatedAt, &h.expiresAt, &h.encoded, &h.clock.now, &h.clock.growth,
+		&h.runAt, &h.createdAt, &h.updatedAt, &h.expiresAt, &h.details, &h.clock.now, &h.clock.growth,
 	}, extra...)
 	return h
 }
 
-// task decodes the row last scanned.
-func (h *headerScanner) task() (*taskstore.Task, error) {
+func (h *header) task() (*taskstore.Task, error) {
 	var d details
 	owner, err := taskstore.ParseOwner(h.owner)
-	if err == nil && json.Unmarshal(h.encoded, &d) != nil {
+	if err == nil && json.Unmarshal([]byte(h.details), &d) != nil {
 		err = errors.New("its details are not the JSON that a store writes") // the decoder would quote them
 	}
 	if err != nil {
-		return nil, &damagedRow{h.id, err}
+		return nil, fmt.Errorf("the row of task %s is damaged: %s", h.id, err.Error()) // not wrapped: it is no refusal
 	}
 	t := &taskstore.Task{
 		ID: h.id, Service: h.service, Owner: owner, Tool: h.tool, Key: d.Key, Hidden: d.Hidden,
@@ -123,14 +125,4 @@ func (h *headerScanner) task() (*taskstore.Task, error) {
 		t.RunAt = time.UnixMilli(h.runAt)
 	}
 	return t, nil
-}
-
-// A damagedRow was changed by something other than a store.
-type damagedRow struct {
-	id    string
-	cause error
-}
-
-func (d *damagedRow) Error() string {
-	return fmt.Sprintf("the row of task %s is damaged: %v", d.id, d.cause)
 }

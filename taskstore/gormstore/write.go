@@ -68,7 +68,7 @@ func (s *Store) Update(ctx context.Context, scope taskstore.Scope, id string, c 
 }
 
 // crowd is how many writers it takes to be worth a second connection.
-const crowd = 16
+const crowd = 4
 
 // batcherFor gives a crowd's updates their own commits, so that the database and this
 // process work at once. Creates keep to one batcher, which makes the quota exact.
