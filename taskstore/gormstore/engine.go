@@ -37,6 +37,10 @@ type engine interface {
 	// purpose, or for the primary key if it is "".
 	byIndex(purpose string) string
 
+	// sparseLimit is the LIMIT clause, for that expression, of a query on an index
+	// whose entries mostly belong to tasks that have since finished.
+	sparseLimit(n string) string
+
 	// orUpdate follows an INSERT, and sets columns in a row whose key is taken.
 	orUpdate(key string, columns ...string) string
 

@@ -4,7 +4,9 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -62,7 +64,11 @@ func (s *Store) List(ctx context.Context, scope taskstore.Scope, q taskstore.Que
 	}
 	var tasks []*taskstore.Task
 	h := newHeaderScanner()
-	err = s.scanHeaders(ctx, h, "", s.db.Tasks()+" t"+s.engine.byIndex(f.index)+" WHERE "+f.String()+order+" LIMIT ?", append(f.args, max(limit, 0)), func() error {
+	limitClause := " LIMIT ?"
+	if f.index == "leased" || f.index == "active" {
+		limitClause = s.engine.sparseLimit("?")
+	}
+	err = s.scanHeaders(ctx, h, "", s.db.Tasks()+" t"+s.engine.byIndex(f.index)+" WHERE "+f.String()+order+limitClause, append(f.args, max(limit, 0)), func() error {
 		t, err := h.task()
 		tasks = append(tasks, t)
 		return err
@@ -143,8 +149,9 @@ func (s *Store) narrow(f *filter, q taskstore.Query) (order string, err error) {
 	return "", fmt.Errorf("%w: unknown query %T", taskstore.ErrInvalid, q)
 }
 
-func countUnfinished(tasksTable, service, owner string) string {
-	return `SELECT count(*) FROM ` + tasksTable + ` u WHERE u.service = ` + service + ` AND u.active_owner = ` + owner
+func countUnfinished(e engine, tasksTable, service, owner string) string {
+	return `SELECT count(*) FROM (SELECT 1 FROM ` + tasksTable + ` u WHERE u.service = ` + service + ` AND u.active_owner = ` + owner +
+		e.sparseLimit(strconv.Itoa(math.MaxInt32)) + `) unfinished`
 }
 
 // Unfinished implements [taskstore.TaskStore].
@@ -152,7 +159,7 @@ func (s *Store) Unfinished(ctx context.Context, service string, o taskstore.Owne
 	if err := taskstore.ValidateNames(service); err != nil {
 		return 0, err
 	}
-	err = s.engine.query(ctx, countUnfinished(s.db.Tasks(), "?", "?"), []any{service, o.String()},
+	err = s.engine.query(ctx, countUnfinished(s.engine, s.db.Tasks(), "?", "?"), []any{service, o.String()},
 		func(rows *sql.Rows) error { return rows.Scan(&n) })
 	return n, wrap(err)
 }

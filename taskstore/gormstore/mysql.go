@@ -26,6 +26,8 @@ func (m *mysql) now() string {
 
 func (m *mysql) clockColumns() string { return m.now() + `, 0` }
 
+func (*mysql) sparseLimit(n string) string { return ` LIMIT ` + n }
+
 func (m *mysql) observe(clock) {}
 
 func (m *mysql) tasksByID(ids []string) (string, []any) {

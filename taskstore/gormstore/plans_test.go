@@ -4,7 +4,9 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"strings"
 	"testing"
@@ -14,6 +16,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/mcptasks/mcptasks/internal/testdb"
+	"github.com/mcptasks/mcptasks/internal/testenv"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
 )
@@ -251,4 +254,35 @@ type recordedStmt struct {
 func (s recordedStmt) NumInput() int {
 	s.r.ran = append(s.r.ran, s.query)
 	return s.Stmt.NumInput()
+}
+
+// Until a vacuum, the indexes of unfinished tasks keep an entry for each that has
+// finished. A plain scan marks those as it passes; a bitmap scan reads them all,
+// every time.
+func TestPostgresPassesFinishedTasksOnlyOnce(t *testing.T) {
+	t.Parallel()
+	db := testdb.Postgres.Open(t, testenv.OwnPostgres(t, "autovacuum=off", "fsync=off").URL) // where no other snapshot keeps rows alive
+	pool, _ := db.DB()
+	pool.SetMaxOpenConns(1)
+	store := open(t, db)
+	// To the planner, a large table that has never been analyzed.
+	testdb.Exec(t, db, `UPDATE pg_class SET reltuples = 20000, relpages = 1 WHERE relname = 'mcp_tasks'`)
+	const tasks = 600
+	for range tasks {
+		if err := benchLifecycle(store, taskstore.Local()); err != nil {
+			t.Fatal(err)
+		}
+		_, errCount := store.Unfinished(t.Context(), "bench", taskstore.Local())
+		_, errList := store.List(t.Context(), taskstore.AnyOwner("bench"), taskstore.Leased{Node: "node"}, math.MaxInt32)
+		if err := errors.Join(errCount, errList); err != nil {
+			t.Fatal(err)
+		}
+	}
+	testdb.Exec(t, db, `SELECT pg_stat_force_next_flush()`)
+	for _, index := range []string{"idx_mcp_tasks_active", "idx_mcp_tasks_leased"} {
+		read := testdb.Column[int](t, db, `SELECT pg_stat_get_tuples_returned('`+index+`'::regclass)`)[0]
+		if read < tasks/2 || read > 30*tasks {
+			t.Errorf("%s gave %d entries for %d tasks", index, read, tasks)
+		}
+	}
 }

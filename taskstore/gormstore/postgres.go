@@ -144,6 +144,11 @@ func (p *postgres) partsByKey(keys []partKey) (string, []any) {
 	return p.db.Parts() + ` p WHERE (p.task_id, p.name) IN (SELECT * FROM unnest(` + textsParam + `, ` + textsParam + `))`, []any{ids.literal(), names.literal()}
 }
 
+// sparseLimit hides the number, so that the planner prefers a quick start. That
+// means a plain index scan, which marks dead entries for good, and not a bitmap
+// scan, which would read more of them each time until the next vacuum.
+func (*postgres) sparseLimit(n string) string { return ` LIMIT (SELECT ` + n + `::bigint)` }
+
 func (p *postgres) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
 	snap := &snapshot{unfinished: make(map[account]int, len(need.accounts))}
 	if !need.mayAssume {
@@ -166,7 +171,7 @@ func (p *postgres) write(ctx context.Context, need lookups, decided *snapshot, r
 	shape, args := writeArguments(need, decided, rows)
 	statement, known := p.statements.Load(shape)
 	if !known {
-		statement = shape.statement(p.db.Layout)
+		statement = shape.statement(p)
 		p.statements.Store(shape, statement)
 	}
 	written := make(map[string]bool, len(rows))
@@ -188,7 +193,7 @@ func (p *postgres) lookUp(ctx context.Context, need lookups, snap *snapshot) err
 	args := []any{services.literal(), owners.literal()}
 	// The counts and the clock come in a row with no ID.
 	selects := []string{`SELECT '', '', '', '', '', 0, '', 0, 0, 0, 0, '', ` + p.clock + `, array_to_string(ARRAY(SELECT (` +
-		countUnfinished(p.db.Tasks(), "a.service", "a.owner") + `) FROM (SELECT unnest(` + textsParam + `) AS service, unnest(?::text[]) AS owner) a), ' ')`}
+		countUnfinished(p, p.db.Tasks(), "a.service", "a.owner") + `) FROM (SELECT unnest(` + textsParam + `) AS service, unnest(?::text[]) AS owner) a), ' ')`}
 	for _, by := range []struct {
 		column string
 		values []string

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/mcptasks/mcptasks/internal/sqldb"
 )
 
 // A shape says which clauses a batch's statement needs. Postgres sets up each for
@@ -33,7 +31,8 @@ var (
 //
 // A row that another write got to first, or that someone has locked, is passed
 // over with its parts. So no update waits for another, or deadlocks with it.
-func (s shape) statement(l sqldb.Layout) string {
+func (s shape) statement(p *postgres) string {
+	l := p.db.Layout
 	names := func(columns []string) string { return strings.ReplaceAll(strings.Join(columns, ", "), "#", "") }
 	const payload = `substring(?::bytea FROM w.at FOR w.length)`
 	const outcome = `CASE WHEN w.length > 0 THEN ` + payload + ` END`
@@ -46,7 +45,7 @@ func (s shape) statement(l sqldb.Layout) string {
 			SELECT ` + names(insertColumns) + `, ` + outcome + ` FROM ` + unnest(insertColumns)
 		if s.counting {
 			insert += ` WHERE owner <> ALL(ARRAY(SELECT a.owner FROM (SELECT unnest(` + textsParam + `) AS service,
-				unnest(?::text[]) AS owner, unnest(?::bigint[]) AS room) a WHERE (` + countUnfinished(l.Tasks(), "a.service", "a.owner") + `) > a.room))`
+				unnest(?::text[]) AS owner, unnest(?::bigint[]) AS room) a WHERE (` + countUnfinished(p, l.Tasks(), "a.service", "a.owner") + `) > a.room))`
 		}
 		if s.yielding {
 			insert += ` ON CONFLICT DO NOTHING`

@@ -40,7 +40,7 @@ func newSQLite(ctx context.Context, db *sqldb.DB) (*sqlite, error) {
 		&s.lock: `DELETE FROM ` + db.Versions() + ` WHERE 0`,
 		&s.headers: selectHeaders + byID + ` UNION ALL ` + selectHeaders +
 			`json_each(?) j CROSS JOIN ` + tasks + ` t INDEXED BY ` + db.Index("dedupe") + ` ON t.dedupe_key = j.value`,
-		&s.count: `SELECT a.key, (` + countUnfinished(tasks, "a.value ->> 0", "a.value ->> 1") + `) FROM json_each(?) a`,
+		&s.count: `SELECT a.key, (` + countUnfinished(s, tasks, "a.value ->> 0", "a.value ->> 1") + `) FROM json_each(?) a`,
 		&s.insert: `INSERT INTO ` + tasks + ` (status, node, active_owner, queued_tool, details, revision, run_at, updated_at,
 			expires_at, outcome, id, service, owner, tool, dedupe_key, created_at)
 			VALUES (?, nullif(?, ''), nullif(?, ''), nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?) ON CONFLICT DO NOTHING`,
@@ -67,6 +67,8 @@ func (s *sqlite) now() string {
 }
 
 func (s *sqlite) clockColumns() string { return s.now() + `, 0` }
+
+func (*sqlite) sparseLimit(n string) string { return ` LIMIT ` + n }
 
 func (s *sqlite) observe(clock) {}
 
