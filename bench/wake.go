@@ -21,23 +21,25 @@ const (
 	thinkingTime = 100 * time.Millisecond
 )
 
-// latency is a contender whose round is the median of its samples, in milliseconds.
-func latency(name string, prepare func() error, sample func(i int) (time.Duration, error)) *contender {
-	return contend(name, " ms", func() (float64, error) {
-		if err := prepare(); err != nil {
-			return 0, err
+// paced returns when each of a round's samples began and ended.
+func paced(sample func(i int) error) (began, ended []time.Time, _ error) {
+	for i := range wakeSamples {
+		time.Sleep(wakePause)
+		began = append(began, time.Now())
+		if err := sample(i); err != nil {
+			return nil, nil, err
 		}
-		samples := make([]float64, wakeSamples)
-		for i := range samples {
-			time.Sleep(wakePause)
-			took, err := sample(i)
-			if err != nil {
-				return 0, err
-			}
-			samples[i] = took.Seconds() * 1000
-		}
-		return median(samples), nil
-	})
+		ended = append(ended, time.Now())
+	}
+	return began, ended, nil
+}
+
+func medianMilliseconds(began, ended []time.Time) float64 {
+	took := make([]float64, len(began))
+	for i := range took {
+		took[i] = ended[i].Sub(began[i]).Seconds() * 1000
+	}
+	return median(took)
 }
 
 // wakeSuite times an answer from the start of its write, in this process, to the
@@ -76,31 +78,35 @@ func wakeSuite(l *lab) ([]row, error) {
 
 	user := connected[0]
 	owner, _ := taskstore.User(userName(0))
-	var ids []string
-	wake := latency("ours", func() (err error) {
-		if ids, err = startMany(connected[:1], wakeSamples, "ask"); err == nil {
-			_, err = user.await(ids[len(ids)-1])
+	scope := taskstore.OwnedBy(service, owner)
+	answer := taskstore.Answer{Answers: map[int][]byte{1: []byte(`{"action":"accept","content":{"go":true}}`)}}
+	wake := contend("ours", " ms", func() (float64, error) {
+		ids, err := startMany(connected[:1], wakeSamples, "ask")
+		for i := 0; i < len(ids) && err == nil; i++ {
+			if _, err = user.await(ids[i]); err == nil {
+				_, err = store.Get(ctx, scope, ids[i]) // as tasks/update does, to check the answer
+			}
 		}
-		time.Sleep(thinkingTime)
-		return err
-	}, func(i int) (time.Duration, error) {
-		// As tasks/update does, which reads the question before it writes the answer.
-		if _, err := store.Get(ctx, taskstore.OwnedBy(service, owner), ids[i]); err != nil {
-			return 0, err
-		}
-		time.Sleep(wakePause)
-		start := time.Now()
-		answer := taskstore.Answer{Answers: map[int][]byte{1: []byte(`{"action":"accept","content":{"go":true}}`)}}
-		if _, err := store.Update(ctx, taskstore.OwnedBy(service, owner), ids[i], answer); err != nil {
-			return 0, err
-		}
-		time.Sleep(wakePause) // polling at once would take a core from the waiter
-		text, err := user.text(ids[i])
 		if err != nil {
 			return 0, err
 		}
-		held, err := strconv.ParseInt(text, 10, 64)
-		return time.Unix(0, held).Sub(start), err
+		time.Sleep(thinkingTime)
+		began, held, err := paced(func(i int) error {
+			_, err := store.Update(ctx, scope, ids[i], answer)
+			return err
+		})
+		for i := 0; i < len(ids) && err == nil; i++ {
+			var text string
+			var nanoseconds int64
+			if text, err = user.text(ids[i]); err == nil {
+				nanoseconds, err = strconv.ParseInt(text, 10, 64)
+				held[i] = time.Unix(0, nanoseconds)
+			}
+		}
+		if err != nil {
+			return 0, err
+		}
+		return medianMilliseconds(began, held), nil
 	})
 
 	_, pool, err := db.open(gorm.Config{})
@@ -111,10 +117,15 @@ func wakeSuite(l *lab) ([]row, error) {
 	if _, err := pool.Exec(`CREATE TABLE floor (id int PRIMARY KEY, n int); INSERT INTO floor VALUES (1, 0)`); err != nil {
 		return nil, err
 	}
-	commit := latency("one Postgres commit", func() error { return nil }, func(i int) (time.Duration, error) {
-		start := time.Now()
-		_, err := pool.Exec(`UPDATE floor SET n = $1 WHERE id = 1`, i)
-		return time.Since(start), err
+	commit := contend("one Postgres commit", " ms", func() (float64, error) {
+		began, ended, err := paced(func(i int) error {
+			_, err := pool.Exec(`UPDATE floor SET n = $1 WHERE id = 1`, i)
+			return err
+		})
+		if err != nil {
+			return 0, err
+		}
+		return medianMilliseconds(began, ended), nil
 	})
 	if err := interleave(wake, commit); err != nil {
 		return nil, err

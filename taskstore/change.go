@@ -24,13 +24,24 @@ type Answer struct{ Answers map[int][]byte }
 
 func (Answer) ownerOnly() {}
 
+// maxAnswered bounds the bytes in [Task.Answered].
+const maxAnswered = 512
+
 func (c Answer) apply(w *Write, _ time.Time) (bool, error) {
-	return w.Task.closeQuestions(func(n int) bool {
+	t, room := w.Task, maxAnswered
+	return t.closeQuestions(func(n int) bool {
 		answer, ok := c.Answers[n]
-		if ok {
-			w.setPart(AnswerPart(n), answer)
+		if !ok {
+			return false
 		}
-		return ok
+		w.setPart(AnswerPart(n), answer)
+		if room -= len(answer); room >= 0 && len(answer) > 0 && t.Node != "" {
+			if t.Answered == nil {
+				t.Answered = map[int][]byte{}
+			}
+			t.Answered[n] = answer
+		}
+		return true
 	}), nil
 }
 

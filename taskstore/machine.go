@@ -133,6 +133,7 @@ func Apply(s Scope, t *Task, c Change, now time.Time) (Write, error) {
 	}
 
 	w := Write{Task: &next}
+	next.Answered = nil
 	changed, err := c.apply(&w, now)
 	if err != nil {
 		return Write{}, err
@@ -146,6 +147,8 @@ func Apply(s Scope, t *Task, c Change, now time.Time) (Write, error) {
 			next.UpdatedAt = now
 		}
 		next.settle(now)
+	} else {
+		next.Answered = t.Answered
 	}
 	return w, nil
 }

@@ -56,6 +56,10 @@ type Task struct {
 	RoundStart int   // Asked when it was last parked
 	Steps      int   // steps recorded; they are numbered from 1
 
+	// Answered has the short answers that this revision stored, by question. They
+	// are parts too; this spares a waiting run one read.
+	Answered map[int][]byte
+
 	// ToolError says that the result of a Completed task reports an error.
 	ToolError bool
 

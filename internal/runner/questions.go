@@ -134,6 +134,9 @@ func (h *Hold) answer(ctx context.Context, n int) ([]byte, error) {
 	if err := h.await(ctx, func(t *taskstore.Task) bool { return !slices.Contains(t.Open, n) }); err != nil {
 		return nil, err
 	}
+	if answer, ok := h.Task().Answered[n]; ok {
+		return answer, nil
+	}
 	name := taskstore.AnswerPart(n)
 	parts, err := h.Parts(ctx, name)
 	if answer, answered := parts[name]; answered || err != nil {

@@ -64,6 +64,9 @@ func operations(t *testing.T, store *gormstore.Store) []operation {
 			var err error
 			task, err = store.Create(ctx, n)
 			check(t, err)
+			n.ID = taskstore.NewID() // only a repeat looks its key up
+			_, err = store.Create(ctx, n)
+			check(t, err)
 		}},
 		{"complete", func() { update(t, store, task, taskstore.Complete{By: task.Lease(), Result: large}) }},
 		{"get", func() { get(t, store, task.ID) }},
@@ -267,8 +270,11 @@ func TestPostgresPassesFinishedTasksOnlyOnce(t *testing.T) {
 	store := open(t, db)
 	// To the planner, a large table that has never been analyzed.
 	testdb.Exec(t, db, `UPDATE pg_class SET reltuples = 20000, relpages = 1 WHERE relname = 'mcp_tasks'`)
-	const tasks = 600
-	for range tasks {
+	const few, tasks = 300, 600
+	for i := range few + tasks {
+		if i == few { // until here, reading everything costs little
+			testdb.Exec(t, db, `SELECT pg_stat_force_next_flush()`, `SELECT pg_stat_reset()`)
+		}
 		if err := benchLifecycle(store, taskstore.Local()); err != nil {
 			t.Fatal(err)
 		}

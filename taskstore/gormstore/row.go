@@ -15,24 +15,25 @@ import (
 // details is the stored form of the header fields that no query needs. The JSON
 // names are part of the storage format.
 type details struct {
-	Key         string  `json:"key,omitempty"`
-	Hidden      bool    `json:"hidden,omitempty"`
-	Message     string  `json:"message,omitempty"`
-	Progress    float64 `json:"progress,omitempty"`
-	Total       float64 `json:"total,omitempty"`
-	RetentionMS int64   `json:"retentionMs"`
-	Attempt     int     `json:"attempt,omitempty"`
-	Crashes     int     `json:"crashes,omitempty"`
-	Rerunnable  bool    `json:"rerunnable,omitempty"`
-	Promoted    bool    `json:"promoted,omitempty"`
-	Parked      bool    `json:"parked,omitempty"`
-	HandedOff   bool    `json:"handedOff,omitempty"`
-	Asked       int     `json:"asked,omitempty"`
-	Open        []int   `json:"open,omitempty"`
-	Rounds      int     `json:"rounds,omitempty"`
-	RoundStart  int     `json:"roundStart,omitempty"`
-	Steps       int     `json:"steps,omitempty"`
-	ToolError   bool    `json:"toolError,omitempty"`
+	Key         string         `json:"key,omitempty"`
+	Hidden      bool           `json:"hidden,omitempty"`
+	Message     string         `json:"message,omitempty"`
+	Progress    float64        `json:"progress,omitempty"`
+	Total       float64        `json:"total,omitempty"`
+	RetentionMS int64          `json:"retentionMs"`
+	Attempt     int            `json:"attempt,omitempty"`
+	Crashes     int            `json:"crashes,omitempty"`
+	Rerunnable  bool           `json:"rerunnable,omitempty"`
+	Promoted    bool           `json:"promoted,omitempty"`
+	Parked      bool           `json:"parked,omitempty"`
+	HandedOff   bool           `json:"handedOff,omitempty"`
+	Asked       int            `json:"asked,omitempty"`
+	Open        []int          `json:"open,omitempty"`
+	Rounds      int            `json:"rounds,omitempty"`
+	RoundStart  int            `json:"roundStart,omitempty"`
+	Steps       int            `json:"steps,omitempty"`
+	Answered    map[int][]byte `json:"answered,omitempty"`
+	ToolError   bool           `json:"toolError,omitempty"`
 }
 
 // A row is a task's header as its columns. An empty text stands for NULL.
@@ -51,7 +52,7 @@ func toRow(t *taskstore.Task) row {
 		RetentionMS: t.Retention.Milliseconds(), Attempt: t.Attempt, Crashes: t.Crashes,
 		Rerunnable: t.Rerunnable, Promoted: t.Promoted, Parked: t.Parked, HandedOff: t.HandedOff,
 		Asked: t.Asked, Open: t.Open, Rounds: t.Rounds, RoundStart: t.RoundStart, Steps: t.Steps,
-		ToolError: t.ToolError,
+		Answered: t.Answered, ToolError: t.ToolError,
 	})
 	r := row{
 		id: t.ID, service: t.Service, owner: t.Owner.String(), tool: t.Tool,
@@ -119,7 +120,7 @@ func (h *header) task() (*taskstore.Task, error) {
 		Node:      h.node, Attempt: d.Attempt, Crashes: d.Crashes,
 		Rerunnable: d.Rerunnable, Promoted: d.Promoted, Parked: d.Parked, HandedOff: d.HandedOff,
 		Asked: d.Asked, Open: d.Open, Rounds: d.Rounds, RoundStart: d.RoundStart, Steps: d.Steps,
-		ToolError: d.ToolError, ReadAt: time.UnixMilli(h.clock.now),
+		Answered: d.Answered, ToolError: d.ToolError, ReadAt: time.UnixMilli(h.clock.now),
 	}
 	if h.runAt != 0 {
 		t.RunAt = time.UnixMilli(h.runAt)
