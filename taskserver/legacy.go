@@ -107,12 +107,15 @@ func (q *request) listLegacyTasks(ctx context.Context, params *wire.TaskParams) 
 // notifyLegacyClient tells the session that started t of its status and progress,
 // for as long as both last.
 func (q *request) notifyLegacyClient(t *taskstore.Task, progressToken any) {
-	ctx, a, session := q.conn.opened, q.attachment, q.session
+	ctx, a, session, web := q.conn.opened, q.attachment, q.session, q.conn.stateful
 	if ctx == nil {
 		return
 	}
 	progress, status := progressRelay{session: session, token: progressToken}, t.Status
 	q.conn.notifications(a).Add(t, func(t *taskstore.Task) {
+		if web.deaf() {
+			return
+		}
 		if progressToken != nil {
 			progress.send(ctx, t, relatedTo(t).Meta)
 		}

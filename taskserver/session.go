@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -27,6 +28,8 @@ type httpSession struct {
 	ended   context.Context
 	end     context.CancelFunc
 
+	streams atomic.Int32 // open GET requests, which carry notifications
+
 	mu     sync.Mutex
 	on     *attachment
 	sdk    *mcp.ServerSession // nil until initialize
@@ -41,6 +44,10 @@ func (h *httpHandler) serveSession(w http.ResponseWriter, r *http.Request, arriv
 	}
 	initialized := s.enter()
 	defer s.leave()
+	if r.Method == http.MethodGet {
+		s.streams.Add(1)
+		defer s.streams.Add(-1)
+	}
 	if r.Method == http.MethodDelete && initialized {
 		s.end()
 		defer s.close() // even if the SDK refuses the request
@@ -87,6 +94,11 @@ func (h *httpHandler) sessionFor(w http.ResponseWriter, r *http.Request, arrived
 		return s
 	}
 	return nil
+}
+
+// deaf reports that the SDK would drop a notification, after encoding it. s may be nil.
+func (s *httpSession) deaf() bool {
+	return s != nil && s.streams.Load() == 0 && s.handler.opts.EventStore == nil
 }
 
 // open makes the session findable until it ends.

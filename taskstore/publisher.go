@@ -28,6 +28,7 @@ type publisher struct {
 	logger  *slog.Logger
 	signals metric.Int64Counter
 	up      metric.Int64Gauge
+	more    chan struct{}
 
 	mu      sync.Mutex
 	unsent  map[string]struct{}
@@ -38,7 +39,7 @@ type publisher struct {
 func newPublisher(opts *NotifierOptions) *publisher {
 	m := telemetry.NewMeter(opts.MeterProvider)
 	return &publisher{
-		bus: opts.Bus, logger: cmp.Or(opts.Logger, slog.Default()),
+		bus: opts.Bus, more: make(chan struct{}), logger: cmp.Or(opts.Logger, slog.Default()),
 		signals: m.Counter("mcptasks.bus.signals", "{signal}", "Signals for other nodes, by outcome."),
 		up:      telemetry.Handled(m.Int64Gauge("mcptasks.bus.up", metric.WithDescription("1 if the latest signals were published, else 0."))),
 	}
@@ -64,7 +65,24 @@ func (p *publisher) add(topic string) {
 	}
 	if p.drained == nil {
 		p.drained = make(chan struct{})
-		go p.send()
+		select {
+		case p.more <- struct{}{}:
+		default:
+			go p.serve()
+		}
+	}
+}
+
+// serve stays a moment after it has sent, as a new goroutine's stack would have to
+// grow before the next signal could go.
+func (p *publisher) serve() {
+	for {
+		p.send()
+		select {
+		case <-p.more:
+		case <-time.After(50 * time.Millisecond):
+			return
+		}
 	}
 }
 

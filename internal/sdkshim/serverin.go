@@ -62,9 +62,16 @@ func isBatch(data []byte) bool { return bytes.HasPrefix(data, []byte("[")) }
 // what the SDK would answer in plain text, by hanging up, or as if it were whole,
 // it returns a JSON-RPC error to send instead.
 func Parse(data []byte, version string) (calls []*jsonrpc.Request, refusal []byte) {
-	if !json.Valid(data) { // the SDK stops at the end of the first value
+	calls, refusal = decodeCalls(data, version)
+	// The SDK stops at the end of the first value. The quicker check recurses, so it
+	// comes only once the SDK has checked the depth.
+	if (refusal != nil || !gjson.ValidBytes(data)) && !json.Valid(data) {
 		return nil, Refusal(data, jsonrpc.CodeParseError, "the message is not valid JSON: %v", json.Unmarshal(data, new(json.RawMessage)))
 	}
+	return calls, refusal
+}
+
+func decodeCalls(data []byte, version string) (calls []*jsonrpc.Request, refusal []byte) {
 	items := []json.RawMessage{data}
 	if isBatch(data) {
 		var err error

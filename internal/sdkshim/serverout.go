@@ -79,26 +79,26 @@ type RawResult struct {
 
 // MarshalJSON implements [json.Marshaler].
 func (r *RawResult) MarshalJSON() ([]byte, error) {
-	fields := map[string]json.RawMessage{}
+	meta := maps.Clone(r.Meta)
+	out := append(make([]byte, 0, len(r.JSON)+256), '{')
 	gjson.ParseBytes(r.JSON).ForEach(func(key, value gjson.Result) bool {
-		fields[key.Str] = json.RawMessage(value.Raw)
+		if key.Str == "_meta" && len(meta) > 0 {
+			value.ForEach(func(key, value gjson.Result) bool {
+				if key.Str != wire.MetaRelatedTask || meta[key.Str] == nil {
+					meta[key.Str] = json.RawMessage(value.Raw)
+				}
+				return true
+			})
+		} else if key.Str != r.Omit {
+			out = append(append(append(append(out, key.Raw...), ':'), value.Raw...), ',')
+		}
 		return true
 	})
-	delete(fields, r.Omit)
-	if len(r.Meta) > 0 {
-		meta := maps.Clone(r.Meta)
-		gjson.ParseBytes(fields["_meta"]).ForEach(func(key, value gjson.Result) bool {
-			if key.Str != wire.MetaRelatedTask || meta[key.Str] == nil {
-				meta[key.Str] = json.RawMessage(value.Raw)
-			}
-			return true
-		})
-		var err error
-		if fields["_meta"], err = json.Marshal(meta); err != nil {
-			return nil, err
-		}
+	if len(meta) == 0 {
+		return append(bytes.TrimSuffix(out, []byte(",")), '}'), nil
 	}
-	return json.Marshal(fields)
+	encoded, err := json.Marshal(meta)
+	return append(append(append(out, `"_meta":`...), encoded...), '}'), err
 }
 
 type empty struct{}

@@ -85,7 +85,7 @@ func assignments(format string, columns []string) string {
 // A clock is read along with every header.
 type clock struct {
 	now    int64 // Unix milliseconds
-	growth int64 // changes when the tables have grown a lot; see postgres.plan
+	growth int64 // -1 if not measured; changes when the tables have grown a lot; see postgres.plan
 }
 
 type account struct {

@@ -135,8 +135,8 @@ func (s *Store) narrow(f *filter, q taskstore.Query) (order string, err error) {
 		return " ORDER BY t.queued_tool, t.owner, t.id", taskstore.ValidateNames(q.Tool, q.AfterTool)
 	case taskstore.Leased:
 		f.index = "leased"
-		f.and("t.node = ?", q.Node)
-		return "", taskstore.ValidateNames(q.Node)
+		f.and("t.node BETWEEN ? AND ?", q.Node, q.Node) // as in countUnfinished
+		return " ORDER BY t.node", taskstore.ValidateNames(q.Node)
 	case taskstore.Abandoned:
 		f.index = "leased"
 		f.and("t.node > '' AND t.node NOT IN (SELECT n.id FROM "+s.db.Nodes()+" n WHERE n.expires_at > ?)", q.AsOf.UnixMilli())
@@ -149,9 +149,11 @@ func (s *Store) narrow(f *filter, q taskstore.Query) (order string, err error) {
 	return "", fmt.Errorf("%w: unknown query %T", taskstore.ErrInvalid, q)
 }
 
+// countUnfinished asks for a range of one service, so that there is an order to ask
+// for; see [postgres.sparseLimit].
 func countUnfinished(e engine, tasksTable, service, owner string) string {
-	return `SELECT count(*) FROM (SELECT 1 FROM ` + tasksTable + ` u WHERE u.service = ` + service + ` AND u.active_owner = ` + owner +
-		e.sparseLimit(strconv.Itoa(math.MaxInt32)) + `) unfinished`
+	return `SELECT count(*) FROM (SELECT 1 FROM ` + tasksTable + ` u WHERE u.service BETWEEN ` + service + ` AND ` + service +
+		` AND u.active_owner = ` + owner + ` ORDER BY u.service` + e.sparseLimit(strconv.Itoa(math.MaxInt32)) + `) unfinished`
 }
 
 // Unfinished implements [taskstore.TaskStore].
@@ -159,7 +161,7 @@ func (s *Store) Unfinished(ctx context.Context, service string, o taskstore.Owne
 	if err := taskstore.ValidateNames(service); err != nil {
 		return 0, err
 	}
-	err = s.engine.query(ctx, countUnfinished(s.engine, s.db.Tasks(), "?", "?"), []any{service, o.String()},
+	err = s.engine.query(ctx, countUnfinished(s.engine, s.db.Tasks(), "?", "?"), []any{service, service, o.String()},
 		func(rows *sql.Rows) error { return rows.Scan(&n) })
 	return n, wrap(err)
 }

@@ -22,6 +22,7 @@ type postgres struct {
 	db         *sqldb.DB
 	clock      string
 	growth     atomic.Int64
+	measured   atomic.Pointer[time.Time]
 	plans      sync.Map // planKey to SQL
 	statements sync.Map // shape to SQL
 }
@@ -40,9 +41,20 @@ func (p *postgres) now() string {
 	return `(SELECT floor(date_part('epoch', statement_timestamp()) * 1000)::bigint)`
 }
 
-func (p *postgres) clockColumns() string { return p.clock }
+// clockColumns measures the tables only now and then, since that opens their files.
+func (p *postgres) clockColumns() string {
+	if measured := p.measured.Load(); measured != nil && time.Since(*measured) < 100*time.Millisecond {
+		return p.now() + `, -1`
+	}
+	return p.clock
+}
 
-func (p *postgres) observe(c clock) { p.growth.Store(c.growth) }
+func (p *postgres) observe(c clock) {
+	if c.growth >= 0 {
+		p.growth.Store(c.growth)
+		p.measured.Store(new(time.Now()))
+	}
+}
 
 type planKey struct {
 	query  string
@@ -144,15 +156,19 @@ func (p *postgres) partsByKey(keys []partKey) (string, []any) {
 	return p.db.Parts() + ` p WHERE (p.task_id, p.name) IN (SELECT * FROM unnest(` + textsParam + `, ` + textsParam + `))`, []any{ids.literal(), names.literal()}
 }
 
-// sparseLimit hides the number, so that the planner prefers a quick start. That
-// means a plain index scan, which marks dead entries for good, and not a bitmap
+// sparseLimit hides the number, so that the planner prefers a quick start. In
+// the index's order that means a plain index scan, which marks dead entries for good, and not a bitmap
 // scan, which would read more of them each time until the next vacuum.
 func (*postgres) sparseLimit(n string) string { return ` LIMIT (SELECT ` + n + `::bigint)` }
 
 func (p *postgres) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
 	snap := &snapshot{unfinished: make(map[account]int, len(need.accounts))}
 	if !need.mayAssume {
-		if err := p.lookUp(ctx, need, snap); err != nil {
+		err := p.lookUp(ctx, need, snap)
+		for ; lostRace(err); err = p.lookUp(ctx, need, snap) {
+			snap.tasks = nil
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -188,11 +188,12 @@ func (s *Store) scanByID(ctx context.Context, h *headerScanner, extraColumns str
 // scanHeaders scans each task t that from selects into h, and calls each.
 func (s *Store) scanHeaders(ctx context.Context, h *headerScanner, extraColumns, from string, args []any, each func() error) error {
 	query := `SELECT ` + headerColumns + `, ` + s.engine.clockColumns() + extraColumns + ` FROM ` + from
+	h.clock.growth = -1 // unless a row says otherwise
+	defer func() { s.engine.observe(h.clock) }()
 	return s.engine.query(ctx, query, args, func(rows *sql.Rows) error {
 		if err := rows.Scan(h.targets...); err != nil {
 			return err
 		}
-		s.engine.observe(h.clock)
 		return each()
 	})
 }
