@@ -15,7 +15,6 @@ import (
 	"runtime/metrics"
 	"strings"
 	"syscall"
-	"time"
 )
 
 // childVariable holds a childSpec, and makes this program that server.
@@ -83,6 +82,7 @@ func serveAsChild(encoded string) error {
 	}
 	http.Handle("/mcp", requireToken(handler))
 	http.HandleFunc("/cpu", reportCPU)
+	http.HandleFunc("/peak", reportPeak)
 	http.HandleFunc("/memory", reportMemory)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -100,7 +100,14 @@ func reportCPU(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
-	fmt.Fprintln(w, time.Duration(usage.Utime.Nano()+usage.Stime.Nano()).Microseconds())
+	fmt.Fprintln(w, (usage.Utime.Nano()+usage.Stime.Nano())/1000)
+}
+
+// reportPeak gives the most that Go has had mapped, which it never unmaps.
+func reportPeak(w http.ResponseWriter, _ *http.Request) {
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	fmt.Fprintln(w, stats.Sys>>20)
 }
 
 // reportMemory gives what Go holds from the system after a collection: heap, stacks
@@ -114,7 +121,7 @@ func reportMemory(w http.ResponseWriter, _ *http.Request) {
 	fmt.Fprintln(w, float64(samples[0].Value.Uint64()-samples[1].Value.Uint64())/(1<<20))
 }
 
-// gauge reads "cpu", in microseconds used so far, or "memory", in MiB.
+// gauge reads "cpu", in microseconds used so far, or "memory" or "peak", in MiB.
 func (c *child) gauge(name string) (value float64, _ error) {
 	resp, err := http.Get("http://" + c.addr + "/" + name)
 	if err != nil {

@@ -143,6 +143,10 @@ func compareStores(l *lab, d dialect) ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
+	untouchedPeer, err := l.newGORMPeer(d, false)
+	if err != nil {
+		return nil, err
+	}
 	tunedPeer, err := l.newGORMPeer(d, true)
 	if err != nil {
 		return nil, err
@@ -156,13 +160,15 @@ func compareStores(l *lab, d dialect) ([]row, error) {
 	alone, plainAlone := rate("ours", 1, store.lifecycle), plainPeer.rate("plain GORM", 1, plainPeer.lifecycle)
 	ours, river := rate("ours", callers, store.lifecycle), contend("River", "/s", riverPeer)
 	plain, tuned := plainPeer.rate("plain GORM", callers, plainPeer.lifecycle), tunedPeer.rate("tuned GORM", callers, tunedPeer.lifecycle)
-	if err := errors.Join(interleave(gets, plainGets), interleave(alone, plainAlone), interleave(ours, river, plain, tuned)); err != nil {
+	untouched := rate("plain GORM on the default pool, as ours is", callers, untouchedPeer.lifecycle)
+	if err := errors.Join(interleave(gets, plainGets), interleave(alone, plainAlone), interleave(ours, river, plain, tuned, untouched)); err != nil {
 		return nil, err
 	}
 	lifecycles := fmt.Sprintf("Store lifecycles, %d callers, %s", callers, d)
 	return []row{
 		{work: lifecycles, ours: &ours.series, theirs: &river.series, must: 8, goal: 20, peer: true},
 		{work: lifecycles, ours: &ours.series, theirs: &plain.series, must: 6, goal: 10, peer: true},
+		{work: lifecycles, ours: &ours.series, theirs: &untouched.series},
 		{work: lifecycles, ours: &ours.series, theirs: &tuned.series, must: 3, goal: 5, peer: true},
 		{work: fmt.Sprintf("Store lifecycles, 1 caller, %s", d), ours: &alone.series, theirs: &plainAlone.series, must: 1, goal: 1.5, peer: true},
 		{work: fmt.Sprintf("Store gets, %d callers, %s", callers, d), ours: &gets.series, theirs: &plainGets.series, must: 2.5, goal: 5, peer: true},

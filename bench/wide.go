@@ -38,6 +38,7 @@ var wideCases = []wideCase{
 	{"legacy", "the same on 2025-11-25", []int{10, 40_000, 400_000, 4<<20 - 100}, echoCase(legacy)},
 	{"stdio", "the same through taskclient over stdio", []int{10, 40_000, 400_000, 4<<20 - 100}, clientCase(true)},
 	{"client", "the same through taskclient over HTTP", []int{10, 40_000, 400_000, 4<<20 - 100}, clientCase(false)},
+	{"command", "the same through `mcptasks call`", []int{10, 100_000}, commandCase},
 	{"poll", "one tasks/get of a task with that many bytes of arguments", []int{10, 4<<20 - 100}, pollCase},
 	{"owners", "5,000 lifecycles among that many users", []int{1, 100, 10_000}, ownersCase},
 	{"running", "starting that many tasks for one user", []int{100, 1000}, runningCase},
@@ -51,7 +52,7 @@ var wideCases = []wideCase{
 }
 
 func goWide(l *lab, chosen []string) error {
-	fmt.Print("| Work | Size: SQLite | Size: Postgres |\n|---|---|---|\n")
+	fmt.Print("| Work | SQLite (size: time, server's peak memory) | Postgres |\n|---|---|---|\n")
 	for _, c := range wideCases {
 		if len(chosen) > 0 && !slices.Contains(chosen, c.name) {
 			continue
@@ -62,11 +63,11 @@ func goWide(l *lab, chosen []string) error {
 				continue
 			}
 			for _, size := range c.sizes {
-				var took *contender
-				if err := l.scoped(func() (err error) { took, err = c.measure(l, d, size); return err }); err != nil {
+				var cell string
+				if err := l.scoped(func() (err error) { cell, err = c.measure(l, d, size); return err }); err != nil {
 					return fmt.Errorf("%s at %d on %s: %w", c.name, size, d, err)
 				}
-				cells[d] = append(cells[d], figure(float64(size))+": "+figure(took.median())+" ms")
+				cells[d] = append(cells[d], cell)
 			}
 		}
 		fmt.Printf("| `%s`: %s | %s | %s |\n", c.name, c.what, strings.Join(cells[onSQLite], "<br>"), strings.Join(cells[onPostgres], "<br>"))
@@ -74,38 +75,46 @@ func goWide(l *lab, chosen []string) error {
 	return nil
 }
 
-func (c wideCase) measure(l *lab, d dialect, size int) (*contender, error) {
+func (c wideCase) measure(l *lab, d dialect, size int) (string, error) {
 	w := &wideRig{lab: l}
 	db, err := l.newDatabase(d)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	if c.name == "distance" {
 		if w.proxy, err = localserver.NewProxy(l.postgres.Addr); err != nil {
-			return nil, err
+			return "", err
 		}
 		l.later(w.proxy.Stop)
 		db.DSN = w.proxy.Reroute(db.DSN)
 	}
 	w.database = db
 	if w.server, err = l.startChild(childSpec{Server: "ours", Database: db}); err != nil {
-		return nil, err
+		return "", err
 	}
 	connected, err := l.dial(w.server, extension, 1)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	w.caller = connected[0]
 	work, err := c.prepare(w, size)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	took := contend(c.name, " ms", func() (float64, error) {
 		start := time.Now()
 		err := work()
 		return time.Since(start).Seconds() * 1000, err
 	})
-	return took, interleave(took)
+	if err := interleave(took); err != nil {
+		return "", err
+	}
+	cell := figure(float64(size)) + ": " + figure(took.median()) + " ms"
+	if c.name == "stdio" { // its server has no address to ask
+		return cell, nil
+	}
+	peak, err := w.server.gauge("peak")
+	return cell + ", " + figure(peak) + " MiB", err
 }
 
 type count struct {

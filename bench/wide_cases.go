@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -87,6 +89,18 @@ func clientCase(stdio bool) prepareFunc {
 			return expect(text)(res.Content[0].(*mcp.TextContent).Text, nil)
 		}, nil
 	}
+}
+
+func commandCase(w *wideRig, size int) (func() error, error) {
+	command := filepath.Join(w.dir, "mcptasks")
+	if out, err := exec.Command("go", "build", "-C", "..", "-o", command, "./cmd/mcptasks").CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("building the command: %w: %s", err, out)
+	}
+	text := prose(size)
+	return func() error {
+		out, err := exec.Command(command, "call", "--token", "user", "http://"+w.server.addr+"/mcp", "echo", `{"text":"`+text+`"}`).Output()
+		return expect(strings.TrimSpace(text))(strings.TrimSpace(string(out)), err)
+	}, nil
 }
 
 func pollCase(w *wideRig, size int) (func() error, error) {

@@ -39,9 +39,11 @@ func (c *call) startSpan(parent propagation.MapCarrier) context.Context {
 	if parent != nil {
 		ctx = propagation.TraceContext{}.Extract(ctx, parent)
 	}
-	if traced, span := c.rt.tracer.Start(ctx, wire.MethodCallTool+" "+c.tool.Name, asServer...); span.SpanContext().IsValid() {
-		ctx, c.span = traced, span
+	ctx, span := c.rt.tracer.Start(ctx, wire.MethodCallTool+" "+c.tool.Name, asServer...)
+	if !span.IsRecording() && (parent == nil && !span.SpanContext().IsValid() || trace.SpanFromContext(c.run.Context()).IsRecording()) {
+		return c.run.Context() // nothing to add, and the host's own span stays in reach
 	}
+	c.span = span
 	return ctx
 }
 

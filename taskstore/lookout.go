@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/signalbus"
 )
 
@@ -53,7 +54,7 @@ func startLookout(n *Notifier) *lookout {
 
 func (l *lookout) suspect(name string) {
 	l.suspects[name] = true
-	nudge(l.haveSuspects)
+	chans.Nudge(l.haveSuspects)
 }
 
 func (l *lookout) subscribe(name string, wanted bool) {
@@ -68,13 +69,13 @@ func (l *lookout) subscribe(name string, wanted bool) {
 		return
 	}
 	l.pending[name] = wanted
-	nudge(l.havePending)
+	chans.Nudge(l.havePending)
 }
 
 func (l *lookout) poll(ctx context.Context) {
 	ticker := time.NewTicker(l.n.opts.PollInterval)
 	defer ticker.Stop()
-	for await(ctx, ticker.C) {
+	for chans.Await(ctx, ticker.C) {
 		l.n.mu.Lock()
 		names := slices.Collect(maps.Keys(l.n.topics))
 		l.n.mu.Unlock()
@@ -83,14 +84,14 @@ func (l *lookout) poll(ctx context.Context) {
 }
 
 func (l *lookout) checkSuspects(ctx context.Context) {
-	for await(ctx, l.haveSuspects) {
+	for chans.Await(ctx, l.haveSuspects) {
 		l.n.look(ctx, slices.Collect(maps.Keys(l.take(&l.suspects))))
 	}
 }
 
 func (l *lookout) listen(ctx context.Context, bus signalbus.Bus) {
 	var subscription signalbus.Subscription // made late, since it may cost a connection
-	for await(ctx, l.havePending) && await(ctx, time.After(subscribeDelay)) {
+	for chans.Await(ctx, l.havePending) && chans.Await(ctx, time.After(subscribeDelay)) {
 		var add, remove []string
 		for name, wanted := range l.take(&l.pending) {
 			if wanted {
@@ -118,21 +119,4 @@ func (l *lookout) take(set *map[string]bool) map[string]bool {
 	taken := *set
 	*set = map[string]bool{}
 	return taken
-}
-
-func nudge(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-// await reports whether c delivered before ctx ended.
-func await[T any](ctx context.Context, c <-chan T) bool {
-	select {
-	case <-c:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/signalbus"
 )
 
@@ -101,8 +102,8 @@ func (n *Notifier) Watch(t *Task, changed func(*Task)) (stop func()) {
 	return stop
 }
 
-// WatchNew is Watch for a task that was just created, and whose ID nobody has been
-// told. It saves a read.
+// WatchNew is Watch for a task that was just created. It saves a read, and leaves
+// a change made since then to the next signal or poll.
 func (n *Notifier) WatchNew(t *Task, changed func(*Task)) (stop func()) {
 	stop, _ = n.watch(t.ID, t, changed)
 	return stop
@@ -132,7 +133,7 @@ func (n *Notifier) Flush(ctx context.Context) {
 	stopping := slices.Collect(maps.Keys(n.stopping))
 	n.mu.Unlock()
 	for _, l := range stopping {
-		await(ctx, l.done)
+		chans.Await(ctx, l.done)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/internal/telemetry"
 	"github.com/mcptasks/mcptasks/signalbus"
 )
@@ -28,7 +29,6 @@ type publisher struct {
 	logger  *slog.Logger
 	signals metric.Int64Counter
 	up      metric.Int64Gauge
-	more    chan struct{}
 
 	mu      sync.Mutex
 	unsent  map[string]struct{}
@@ -39,7 +39,7 @@ type publisher struct {
 func newPublisher(opts *NotifierOptions) *publisher {
 	m := telemetry.NewMeter(opts.MeterProvider)
 	return &publisher{
-		bus: opts.Bus, more: make(chan struct{}), logger: cmp.Or(opts.Logger, slog.Default()),
+		bus: opts.Bus, logger: cmp.Or(opts.Logger, slog.Default()),
 		signals: m.Counter("mcptasks.bus.signals", "{signal}", "Signals for other nodes, by outcome."),
 		up:      telemetry.Handled(m.Int64Gauge("mcptasks.bus.up", metric.WithDescription("1 if the latest signals were published, else 0."))),
 	}
@@ -65,24 +65,7 @@ func (p *publisher) add(topic string) {
 	}
 	if p.drained == nil {
 		p.drained = make(chan struct{})
-		select {
-		case p.more <- struct{}{}:
-		default:
-			go p.serve()
-		}
-	}
-}
-
-// serve stays a moment after it has sent, as a new goroutine's stack would have to
-// grow before the next signal could go.
-func (p *publisher) serve() {
-	for {
-		p.send()
-		select {
-		case <-p.more:
-		case <-time.After(50 * time.Millisecond):
-			return
-		}
+		go p.send()
 	}
 }
 
@@ -123,6 +106,6 @@ func (p *publisher) flush(ctx context.Context) {
 	drained := p.drained
 	p.mu.Unlock()
 	if drained != nil {
-		await(ctx, drained)
+		chans.Await(ctx, drained)
 	}
 }

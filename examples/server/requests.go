@@ -26,8 +26,12 @@ Set ID to the taskId in the reply, then see its progress and result:
 
 %s
 
+Or use the mcptasks command, which also puts a task's questions to you:
+
+mcptasks call --token "%s" %[1]s deploy '{"service":"api","version":"1.2"}'
+
 Stop the server with Ctrl-C. Its tasks are still there when it starts again.
 `, url,
 		curl("tools/call", "export_report", `"name":"export_report","arguments":{"year":2026}`),
-		curl("tasks/get", "$ID", `"taskId":"'"$ID"'"`))
+		curl("tasks/get", "$ID", `"taskId":"'"$ID"'"`), cmp.Or(token, "$JWT"))
 }

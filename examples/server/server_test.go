@@ -37,7 +37,7 @@ type process struct {
 	start, follow string // the requests to paste
 }
 
-var greeting = regexp.MustCompile(`(?s)^Serving MCP at (\S+)\n.*?\n\n(curl [^\n]*Bearer ([^"]+)".*?)\n\n.*?\n\n(curl .*?)\n\nStop `)
+var greeting = regexp.MustCompile(`(?s)^Serving MCP at (\S+)\n.*?\n\n(curl [^\n]*Bearer ([^"]+)".*?)\n\n.*?\n\n(curl .*?)\n\nOr .*\n\nStop `)
 
 func serve(t *testing.T, dir string, flags ...string) *process {
 	t.Helper()

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -35,7 +36,7 @@ func newClaimer(r *Runner) *claimer {
 
 func (c *claimer) keepClaiming(ctx context.Context) {
 	defer c.Store.Notifier().WatchQueue(c.Service, c.wakeClaimer)()
-	for c.wakeClaimer(); await(ctx, c.queue); {
+	for c.wakeClaimer(); chans.Await(ctx, c.queue); {
 		// An error is left to the next poll; the heartbeat reports outages.
 		_ = c.round(ctx)
 	}

@@ -20,12 +20,18 @@ var errSealed = fmt.Errorf("the call has ended: %w", context.Canceled)
 
 // Create stores the task before any of its work: leased here if there is a slot,
 // and otherwise queued.
-func (run *Run) Create() error {
+func (run *Run) Create() (err error) {
 	// Elsewhere, since this goroutine would keep the stack that the write needs for
 	// as long as its tool runs.
-	created := make(chan error)
-	go func() { created <- run.create(false) }()
-	return <-created
+	panicked := make(chan any)
+	go func() {
+		defer func() { panicked <- recover() }()
+		err = run.create(false)
+	}()
+	if p := <-panicked; p != nil {
+		panic(p) // here, where it is contained
+	}
+	return err
 }
 
 // Promote stores the task of a run that is under way, unless it has one. It does

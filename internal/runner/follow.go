@@ -5,6 +5,7 @@ import (
 	"iter"
 	"sync"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -60,7 +61,7 @@ func (f *Feed) Add(t *taskstore.Task, deliver func(*taskstore.Task)) {
 		return
 	}
 	f.followed[e], f.queue = unwatch, append(f.queue, e)
-	nudge(f.ready)
+	chans.Nudge(f.ready)
 }
 
 // Deliver waits for one change and passes it on, or returns false once ctx has
@@ -73,7 +74,7 @@ func (f *Feed) Deliver(ctx context.Context) bool {
 			}
 			return true
 		}
-		await(ctx, f.ready)
+		chans.Await(ctx, f.ready)
 	}
 	return false
 }
@@ -103,7 +104,7 @@ func (f *Feed) offer(e *followed, t *taskstore.Task) {
 	e.latest, e.over = t, t == nil || t.Finished()
 	if !e.queued && f.followed != nil {
 		e.queued, f.queue = true, append(f.queue, e)
-		nudge(f.ready)
+		chans.Nudge(f.ready)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -95,7 +96,7 @@ func (h *Hold) await(ctx context.Context, wanted func(*taskstore.Task) bool) err
 		if wanted(t) {
 			return nil
 		}
-		if !await(ctx, changed) {
+		if !chans.Await(ctx, changed) {
 			return ctx.Err()
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -29,7 +30,7 @@ type beat struct {
 
 func (h *heartbeat) keepRenewing(ctx context.Context) {
 	failing := false
-	for pause := h.r.Lease / 4; await(ctx, time.After(pause)); {
+	for pause := h.r.Lease / 4; chans.Await(ctx, time.After(pause)); {
 		start := time.Now()
 		renewing, cancel := context.WithTimeout(ctx, h.r.Lease/2)
 		err := h.renew(renewing)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -36,7 +37,7 @@ func (run *Run) scheduleProgressLocked() {
 	p.scheduled = true
 	go func() {
 		run.flushProgress(run.ctx)
-		if await(run.ctx, time.After(progressInterval)) {
+		if chans.Await(run.ctx, time.After(progressInterval)) {
 			run.mu.Lock()
 			defer run.mu.Unlock()
 			p.scheduled = false

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -232,7 +233,7 @@ func (r *Runner) awaitRuns(ctx context.Context) {
 		r.mu.Lock()
 		left := len(r.runs)
 		r.mu.Unlock()
-		if left == 0 || !await(ctx, r.emptied) {
+		if left == 0 || !chans.Await(ctx, r.emptied) {
 			return
 		}
 	}
@@ -260,7 +261,7 @@ func (r *Runner) dismiss(run *Run) {
 	defer r.mu.Unlock()
 	if r.runs[run.attempt] == run {
 		delete(r.runs, run.attempt)
-		nudge(r.emptied)
+		chans.Nudge(r.emptied)
 	}
 }
 
@@ -286,4 +287,4 @@ func (r *Runner) list(ctx context.Context, q taskstore.Query, limit int) ([]*tas
 	return r.Store.List(ctx, r.scope, q, limit)
 }
 
-func (r *Runner) wakeClaimer() { nudge(r.queue) }
+func (r *Runner) wakeClaimer() { chans.Nudge(r.queue) }

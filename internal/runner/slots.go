@@ -4,6 +4,8 @@ import (
 	"container/list"
 	"context"
 	"sync"
+
+	"github.com/mcptasks/mcptasks/internal/chans"
 )
 
 // slots limits how many tools run at once: on the node, and of each tool.
@@ -90,7 +92,7 @@ func (s *slots) wait(ctx context.Context, tool Tool) error {
 	w := &slotWaiter{tool, make(chan struct{})}
 	place := s.waiters.PushBack(w)
 	s.mu.Unlock()
-	if await(ctx, w.granted) {
+	if chans.Await(ctx, w.granted) {
 		return nil
 	}
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -17,7 +18,7 @@ const (
 // keepSweeping fails tasks past their maximum age, and deletes those past their
 // retention.
 func (r *Runner) keepSweeping(ctx context.Context) {
-	for pause := sweepInterval; await(ctx, time.After(pause)); {
+	for pause := sweepInterval; chans.Await(ctx, time.After(pause)); {
 		start := time.Now()
 		if pause = sweepInterval; r.sweep(ctx) {
 			pause = min(sweepRest*time.Since(start), sweepInterval)

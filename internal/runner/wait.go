@@ -7,25 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
-
-func nudge(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-// await reports whether c delivered before ctx ended.
-func await[T any](ctx context.Context, c <-chan T) bool {
-	select {
-	case <-c:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
 
 // A turnstile is a mutex that a context can give up on.
 type turnstile chan struct{}
@@ -64,7 +48,7 @@ func (p permanent) Unwrap() error { return p.error }
 func Persist[T any](ctx context.Context, try func() (T, error)) (T, error) {
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		result, err := try()
-		if _, final := errors.AsType[permanent](err); err == nil || final || taskstore.Refused(err) || !await(ctx, time.After(pause/2+rand.N(pause/2))) {
+		if _, final := errors.AsType[permanent](err); err == nil || final || taskstore.Refused(err) || !chans.Await(ctx, time.After(pause/2+rand.N(pause/2))) {
 			return result, err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/internal/telemetry"
 )
 
@@ -87,10 +88,7 @@ func (b *batcher[Op]) queue(op Op) {
 		b.running, b.arrived = true, make(chan struct{}, 1)
 		go b.drain(b.arrived)
 	} else if len(b.waiting) == 1 {
-		select {
-		case b.arrived <- struct{}{}:
-		default:
-		}
+		chans.Nudge(b.arrived)
 	}
 }
 

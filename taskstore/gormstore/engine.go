@@ -82,7 +82,7 @@ func assignments(format string, columns []string) string {
 	return strings.Join(list, ", ")
 }
 
-// A clock is read along with every header.
+// A clock is read along with each header.
 type clock struct {
 	now    int64 // Unix milliseconds
 	growth int64 // -1 if not measured; changes when the tables have grown a lot; see postgres.plan
@@ -131,6 +131,9 @@ type snapshot struct {
 // A pendingRow is all that one batch does to one task.
 type pendingRow struct {
 	base int64 // the stored revision; 0 if there is no row yet
+	// When that revision was written. A failover that loses commits gives their
+	// revisions out again.
+	baseAt int64
 	taskstore.Write
 }
 

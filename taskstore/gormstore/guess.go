@@ -11,7 +11,7 @@ import (
 
 // guesses lets a write skip its read. A task is usually still as this process last
 // saw it, and if it is not, the write's compare-and-swap fails and it is redone on
-// what is stored. No guess is ever returned, or used to refuse.
+// what is stored. A refusal that rests on a guess is checked likewise.
 type guesses struct {
 	tasks [4096]atomic.Pointer[taskstore.Task] // by hash; a newcomer takes the place
 

@@ -157,16 +157,16 @@ func (m *mysql) lockUnchanged(tx *mysqlTx, rows []*pendingRow) (free []*pendingR
 			ids = append(ids, r.Task.ID)
 		}
 	}
-	stored := make(map[string]int64, len(ids))
-	err = m.lock(tx, `id, revision`, ids, func(rows *sql.Rows) error {
+	stored := make(map[string][2]int64, len(ids))
+	err = m.lock(tx, `id, revision, updated_at`, ids, func(rows *sql.Rows) error {
 		var id string
-		var revision int64
-		err := rows.Scan(&id, &revision)
-		stored[id] = revision
+		var revision, at int64
+		err := rows.Scan(&id, &revision, &at)
+		stored[id] = [2]int64{revision, at}
 		return err
 	})
 	for _, r := range rows {
-		if stored[r.Task.ID] == r.base {
+		if stored[r.Task.ID] == [2]int64{r.base, r.baseAt} {
 			free = append(free, r)
 		}
 	}

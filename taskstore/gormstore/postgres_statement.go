@@ -2,6 +2,7 @@ package gormstore
 
 import (
 	"cmp"
+	"database/sql"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +13,7 @@ import (
 type shape struct {
 	inserts, updates bool
 	laterParts       bool // of updated tasks
+	lone             bool // each clause has one row, which needs no arrays
 	counting         bool // the owners' counts were assumed, and are checked
 	// yielding passes over a task whose ID or key is taken. Otherwise that fails the
 	// statement, which is rare, and spares every insert a search.
@@ -23,7 +25,7 @@ type shape struct {
 var (
 	changingColumns = []string{"status", "node", "active_owner", "queued_tool", "details", "#revision", "#run_at", "#updated_at", "#expires_at"}
 	insertColumns   = slices.Concat([]string{"id", "service", "owner", "tool", "dedupe_key", "#created_at"}, changingColumns)
-	updateColumns   = slices.Concat([]string{"id", "#base"}, changingColumns)
+	updateColumns   = slices.Concat([]string{"id", "#base", "#base_at"}, changingColumns)
 	partColumns     = []string{"task_id", "name"}
 )
 
@@ -34,15 +36,15 @@ var (
 func (s shape) statement(p *postgres) string {
 	l := p.db.Layout
 	names := func(columns []string) string { return strings.ReplaceAll(strings.Join(columns, ", "), "#", "") }
-	const payload = `substring(?::bytea FROM w.at FOR w.length)`
+	const payload = `substring(?::bytea FROM w.at::int FOR w.length::int)`
 	const outcome = `CASE WHEN w.length > 0 THEN ` + payload + ` END`
-	intoParts := `INSERT INTO ` + l.Parts() + ` (task_id, name, data) SELECT task_id, name, ` + payload + ` FROM ` + unnest(partColumns)
+	intoParts := `INSERT INTO ` + l.Parts() + ` (task_id, name, data) SELECT task_id, name, ` + payload + ` FROM ` + s.rows(partColumns)
 	of := func(clause string) string { return ` WHERE (task_id IN (SELECT id FROM ` + clause + `)) IS TRUE` }
 
 	var clauses, written []string
 	if s.inserts {
 		insert := `INSERT INTO ` + l.Tasks() + ` (` + names(insertColumns) + `, outcome)
-			SELECT ` + names(insertColumns) + `, ` + outcome + ` FROM ` + unnest(insertColumns)
+			SELECT ` + names(insertColumns) + `, ` + outcome + ` FROM ` + s.rows(insertColumns)
 		if s.counting {
 			insert += ` WHERE owner <> ALL(ARRAY(SELECT a.owner FROM (SELECT unnest(` + textsParam + `) AS service,
 				unnest(?::text[]) AS owner, unnest(?::bigint[]) AS room) a WHERE (` + countUnfinished(p, l.Tasks(), "a.service", "a.owner") + `) > a.room))`
@@ -56,8 +58,9 @@ func (s shape) statement(p *postgres) string {
 	if s.updates {
 		clauses, written = append(clauses, `updated AS (
 			UPDATE `+l.Tasks()+` t SET `+assignments(`%[1]s = w.%[1]s`, strings.Split(names(changingColumns), ", "))+`, outcome = `+outcome+`
-			FROM `+unnest(updateColumns)+`,
-				LATERAL (SELECT ctid FROM `+l.Tasks()+` WHERE id = w.id AND revision = w.base FOR NO KEY UPDATE SKIP LOCKED) free
+			FROM `+s.rows(updateColumns)+`,
+				LATERAL (SELECT ctid FROM `+l.Tasks()+` WHERE id = w.id AND revision = w.base AND updated_at = w.base_at
+					FOR NO KEY UPDATE SKIP LOCKED) free
 			WHERE t.ctid = free.ctid RETURNING t.id)`), append(written, `SELECT id FROM updated`)
 		if s.laterParts {
 			clauses = append(clauses, `later_parts AS (`+intoParts+of("updated")+standardSQL{}.orUpdate("task_id, name", "data")+`)`)
@@ -66,17 +69,24 @@ func (s shape) statement(p *postgres) string {
 	return `WITH ` + strings.Join(clauses, ", ") + ` SELECT id FROM (` + strings.Join(written, ` UNION ALL `) + `) written WHERE ` + durably + ` IS NOT NULL`
 }
 
-// unnest is the table w of a clause's rows. A # marks a column of integers.
-func unnest(columns []string) string {
-	selected := []string{`unnest(` + textsParam + `) AS ` + columns[0]} // one hidden length hides the table's
-	for _, column := range columns[1:] {
-		if name, integer := strings.CutPrefix(column, "#"); integer {
-			selected = append(selected, `unnest(?::bigint[]) AS `+name)
-		} else {
-			selected = append(selected, `unnest(?::text[]) AS `+name)
+// rows is the table w of a clause's rows. A # marks a column of integers.
+func (s shape) rows(columns []string) string {
+	selected := make([]string, 0, len(columns)+2)
+	for i, column := range slices.Concat(columns, []string{"#at", "#length"}) {
+		kind := "text"
+		name, integer := strings.CutPrefix(column, "#")
+		if integer {
+			kind = "bigint"
 		}
+		value := `unnest(?::` + kind + `[])`
+		if s.lone {
+			value = `?::` + kind
+		} else if i == 0 {
+			value = `unnest(` + textsParam + `)` // one hidden length hides the table's
+		}
+		selected = append(selected, value+` AS `+name)
 	}
-	return `(SELECT ` + strings.Join(selected, ", ") + `, unnest(?::int[]) AS at, unnest(?::int[]) AS length) w`
+	return `(SELECT ` + strings.Join(selected, ", ") + `) w`
 }
 
 // writeArguments returns a batch's shape, and the arguments of its statement.
@@ -92,14 +102,15 @@ func writeArguments(need lookups, decided *snapshot, rows []*pendingRow) (shape,
 	// Inserts wait for each other's keys, so all nodes take them in one order.
 	slices.SortStableFunc(all, func(a, b flattened) int { return cmp.Compare(a.dedupeKey, b.dedupeKey) })
 
-	var inserts, newParts, updates, laterParts table
+	lone := len(rows) == 1 && len(rows[0].Parts) <= 1
+	inserts, newParts, updates, laterParts := table{lone: lone}, table{lone: lone}, table{lone: lone}, table{lone: lone}
 	for _, r := range all {
 		tasks, parts := &updates, &laterParts
 		if r.base == 0 {
 			tasks, parts = &inserts, &newParts
 			tasks.texts(r.id, r.service, r.owner, r.tool, r.dedupeKey).integers(r.createdAt)
 		} else {
-			tasks.texts(r.id).integers(r.base)
+			tasks.texts(r.id).integers(r.base, r.baseAt)
 		}
 		tasks.texts(r.status, r.node, r.activeOwner, r.queuedTool, r.details).integers(r.revision, r.runAt, r.updatedAt, r.expiresAt).end(r.Outcome)
 		for name, data := range r.Parts {
@@ -107,8 +118,8 @@ func writeArguments(need lookups, decided *snapshot, rows []*pendingRow) (shape,
 		}
 	}
 	s := shape{
-		inserts: inserts.columns != nil, yielding: need.mayCollide, counting: need.mayAssume && inserts.columns != nil,
-		updates: updates.columns != nil, laterParts: laterParts.columns != nil,
+		inserts: inserts.payloads != nil, lone: lone, yielding: need.mayCollide, counting: need.mayAssume && inserts.payloads != nil,
+		updates: updates.payloads != nil, laterParts: laterParts.payloads != nil,
 	}
 	var counts []any
 	if s.counting {
@@ -125,6 +136,8 @@ func writeArguments(need lookups, decided *snapshot, rows []*pendingRow) (shape,
 
 // A table gathers a clause's rows, one cell after another.
 type table struct {
+	lone     bool
+	cells    []any // if lone
 	columns  []array
 	next     int
 	payloads [][]byte
@@ -141,14 +154,22 @@ func (t *table) cell() *array {
 
 func (t *table) texts(values ...string) *table {
 	for _, v := range values {
-		t.cell().text(v)
+		if t.lone {
+			t.cells = append(t.cells, sql.NullString{String: v, Valid: v != ""})
+		} else {
+			t.cell().text(v)
+		}
 	}
 	return t
 }
 
 func (t *table) integers(values ...int64) *table {
 	for _, v := range values {
-		t.cell().integer(v)
+		if t.lone {
+			t.cells = append(t.cells, v)
+		} else {
+			t.cell().integer(v)
+		}
 	}
 	return t
 }
@@ -160,7 +181,7 @@ func (t *table) end(payload []byte) {
 }
 
 func (t *table) arguments() []any {
-	if t.columns == nil {
+	if t.payloads == nil {
 		return nil
 	}
 	blob := t.payloads[0] // a large payload comes alone, and is not copied
@@ -170,7 +191,7 @@ func (t *table) arguments() []any {
 	if blob == nil {
 		blob = []byte{} // not NULL
 	}
-	args := append(make([]any, 0, 1+len(t.columns)), blob)
+	args := append([]any{blob}, t.cells...)
 	for _, column := range t.columns {
 		args = append(args, column.literal())
 	}

@@ -46,7 +46,7 @@ func newSQLite(ctx context.Context, db *sqldb.DB) (*sqlite, error) {
 			VALUES (?, nullif(?, ''), nullif(?, ''), nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?) ON CONFLICT DO NOTHING`,
 		&s.update: `UPDATE ` + tasks + ` SET status = ?, node = nullif(?, ''), active_owner = nullif(?, ''),
 			queued_tool = nullif(?, ''), details = ?, revision = ?, run_at = ?, updated_at = ?, expires_at = ?, outcome = ?
-			WHERE id = ? AND revision = ?`,
+			WHERE id = ? AND revision = ? AND updated_at = ?`,
 		&s.putPart:     `INSERT INTO ` + parts + ` (task_id, name, data) VALUES (?, ?, coalesce(?, x''))` + s.orUpdate("task_id, name", "data"),
 		&s.deleteTasks: `DELETE FROM ` + tasks + s.byPrimaryKey("") + ` WHERE id IN ` + jsonValues + ` RETURNING id, active_owner IS NOT NULL`,
 		&s.deleteParts: `DELETE FROM ` + parts + s.byPrimaryKey(sqldb.PartsSuffix) + ` WHERE task_id IN ` + jsonValues,
@@ -222,7 +222,7 @@ func (s *sqlite) commit(ctx context.Context, need lookups, decide func(*snapshot
 			if pending.base == 0 {
 				stmt, args = insert, append(args, r.service, r.owner, r.tool, r.dedupeKey, r.createdAt)
 			} else {
-				args = append(args, pending.base)
+				args = append(args, pending.base, pending.baseAt)
 			}
 			result, err := stmt.Exec(args...)
 			if err != nil {

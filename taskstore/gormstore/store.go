@@ -1,12 +1,13 @@
 // Package gormstore keeps tasks in SQLite, Postgres, MySQL or MariaDB, through the
 // host's *gorm.DB.
 //
-// The store borrows connections from the host's primary pool, and never
-// migrates, closes or resizes it. It needs no closing itself.
+// The store borrows connections from the host's primary pool, and never migrates,
+// closes or resizes it. On Postgres it keeps up to three while it is busy. It needs
+// no closing itself.
 //
-// Writes are committed in groups: those that arrive while one commit is under
-// way share the next, and each caller is answered once its own is durable. There
-// is no timer, so a lone write waits for nothing. Reads are grouped likewise.
+// Writes are committed in groups: those that arrive while a commit is under way
+// share a later one, and each caller is answered once its own is durable. A lone
+// write waits for nothing. Reads are grouped likewise.
 package gormstore
 
 import (

@@ -173,24 +173,31 @@ func (s *Store) retryLater(op *writeOp) {
 	time.AfterFunc(100*time.Microsecond<<min(op.conflicts, 10), func() { s.writes.queue(op) })
 }
 
-// lookupsFor says what to read. A first try takes a new task's ID and key to be free,
-// and an old task to be as it was last seen.
+// lookupsFor says what to read. A batch of first tries takes each new task's ID and key
+// to be free, and each old task to be as it was last seen. It guesses for all or for
+// none, since one write's outcome can rest on another's.
 func (s *Store) lookupsFor(ops []*writeOp) (need lookups, guessed []*taskstore.Task) {
 	_, clockKnown := s.guesses.now()
-	accounts := map[account]int{}
+	guessing := true
 	for _, op := range ops {
-		n, last := op.create, s.guesses.task(op.id)
-		op.guessed = op.conflicts == 0 && op.doubt == nil && (n != nil || last != nil && clockKnown)
-		if !op.guessed {
+		last := s.guesses.task(op.id)
+		guessing = guessing && op.conflicts == 0 && op.doubt == nil && (op.create != nil || last != nil && clockKnown)
+		guessed = append(guessed, last)
+	}
+	accounts := map[account]int{}
+	for i, op := range ops {
+		n := op.create
+		if op.guessed = guessing; !guessing {
 			need.ids = append(need.ids, op.id)
-		} else if n == nil {
-			guessed = append(guessed, last)
+		}
+		if !guessing || n != nil {
+			guessed[i] = nil
 		}
 		if n == nil {
 			continue
 		}
-		need.mayCollide = need.mayCollide || n.Key != "" || !op.guessed
-		if n.Key != "" && !op.guessed {
+		need.mayCollide = need.mayCollide || n.Key != "" || !guessing
+		if n.Key != "" && !guessing {
 			need.dedupeKeys = append(need.dedupeKeys, dedupeKey(n.Service, n.Owner, n.Key))
 		}
 		a := account{n.Service, n.Owner.String()}
@@ -201,8 +208,8 @@ func (s *Store) lookupsFor(ops []*writeOp) (need lookups, guessed []*taskstore.T
 			need.accounts, need.limits = append(need.accounts, a), append(need.limits, n.MaxUnfinished)
 		}
 	}
-	need.mayAssume = clockKnown && len(need.ids) == 0
-	return need, slices.DeleteFunc(guessed, func(t *taskstore.Task) bool { return slices.Contains(need.ids, t.ID) })
+	need.mayAssume = clockKnown && guessing
+	return need, slices.DeleteFunc(guessed, func(t *taskstore.Task) bool { return t == nil })
 }
 
 type accountKey struct {
@@ -221,7 +228,7 @@ type draft struct {
 func decide(ops []*writeOp, snap *snapshot) []*pendingRow {
 	d := draft{snap, make(map[string]*pendingRow, len(ops)), map[accountKey]*pendingRow{}}
 	for _, t := range slices.Concat(snap.guessed, snap.tasks) {
-		d.add(&pendingRow{base: t.Revision, Write: taskstore.Write{Task: t}})
+		d.add(&pendingRow{base: t.Revision, baseAt: t.UpdatedAt.UnixMilli(), Write: taskstore.Write{Task: t}})
 	}
 	for _, op := range ops {
 		op.result, op.row, op.refusal = nil, nil, nil
