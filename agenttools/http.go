@@ -10,12 +10,12 @@ import (
 	"net/url"
 	"os"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/modelcontextprotocol/go-sdk/auth"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcptasks/mcptasks/internal/sdkshim"
 	"github.com/mcptasks/mcptasks/internal/wire"
 )
 
@@ -59,17 +59,6 @@ type Credentials struct {
 	Header map[string]string
 }
 
-// defaultTransport keeps the connections of concurrent calls, where
-// http.DefaultTransport keeps two.
-var defaultTransport = sync.OnceValue(func() http.RoundTripper {
-	if t, ok := http.DefaultTransport.(*http.Transport); ok {
-		t = t.Clone()
-		t.MaxIdleConnsPerHost = 64
-		return t
-	}
-	return http.DefaultTransport
-})
-
 func parseEndpoint(raw string) (*url.URL, error) {
 	u, err := url.Parse(strings.TrimSpace(raw))
 	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
@@ -101,7 +90,7 @@ func (h *HTTP) open(_ context.Context, user string) (*link, error) {
 	}
 	rt := &authorizer{server: h, origin: endpoint, user: user, header: http.Header{}, next: client.Transport}
 	if rt.next == nil {
-		rt.next = defaultTransport()
+		rt.next = sdkshim.PooledTransport()
 	}
 	h.setHeaders(rt.header, h.Header, key)
 	client.Transport = rt

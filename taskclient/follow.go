@@ -9,6 +9,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/internal/wire"
 )
 
@@ -236,10 +237,7 @@ func (in *inbox) put(change func(*news)) {
 	in.mu.Lock()
 	change(&in.news)
 	in.mu.Unlock()
-	select {
-	case in.ready <- struct{}{}:
-	default:
-	}
+	chans.Nudge(in.ready)
 }
 
 func (in *inbox) putState(state *wire.ReceivedTask) {

@@ -20,9 +20,9 @@ import (
 	"github.com/mcptasks/mcptasks/internal/wire"
 )
 
-// pooledTransport is the default transport with room to keep the connections
-// of concurrent polls. The default keeps two, and would dial for the rest.
-var pooledTransport = sync.OnceValue(func() http.RoundTripper {
+// PooledTransport is the default transport with room to keep the connections
+// of concurrent calls. The default keeps two, and would dial for the rest.
+var PooledTransport = sync.OnceValue(func() http.RoundTripper {
 	t, ok := http.DefaultTransport.(*http.Transport)
 	if !ok {
 		return http.DefaultTransport

@@ -36,7 +36,7 @@ type sessionRenewer struct {
 
 func (r *sessionRenewer) init(next http.RoundTripper) {
 	if next == nil {
-		next = pooledTransport()
+		next = PooledTransport()
 	}
 	r.next, r.renewing = next, make(chan struct{}, 1)
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/signalbus"
 )
 
@@ -40,10 +41,7 @@ func watch(t testing.TB, bus signalbus.Bus, onWake func(string), topics ...strin
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.woken[topic] = true
-		select {
-		case w.changed <- struct{}{}:
-		default:
-		}
+		chans.Nudge(w.changed)
 	})
 	t.Cleanup(w.Close)
 	w.Add(topics...)

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/signalbus/internal/subscriber"
 )
 
@@ -62,12 +63,12 @@ func (l *listener) Receive(signal func(topic string)) error {
 		switch message := message.(type) {
 		case *pgproto3.NotificationResponse:
 			if message.Payload == l.probe {
-				subscriber.Notify(l.echoed)
+				chans.Nudge(l.echoed)
 			} else {
 				signal(message.Payload)
 			}
 		case *pgproto3.ReadyForQuery:
-			subscriber.Notify(l.ready)
+			chans.Nudge(l.ready)
 		case *pgproto3.ErrorResponse:
 			return pgconn.ErrorResponseToPgError(message)
 		}

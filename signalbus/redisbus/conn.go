@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/signalbus/internal/subscriber"
 )
 
@@ -96,7 +97,7 @@ func (c *conn) Receive(signal func(topic string)) error {
 		switch received := received.(type) {
 		case *redis.Message:
 			if received.Channel == c.probe {
-				subscriber.Notify(c.echoed)
+				chans.Nudge(c.echoed)
 			} else {
 				signal(strings.TrimPrefix(received.Channel, c.prefix))
 			}
@@ -107,7 +108,7 @@ func (c *conn) Receive(signal func(topic string)) error {
 			case left < 0:
 				return errMoved
 			case left == 0:
-				subscriber.Notify(c.confirmed)
+				chans.Nudge(c.confirmed)
 			}
 		}
 	}

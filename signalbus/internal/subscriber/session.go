@@ -114,11 +114,3 @@ func Await(ctx context.Context, replies <-chan struct{}) error {
 		return context.Cause(ctx)
 	}
 }
-
-// Notify leaves a token in a channel of capacity one, unless one is there.
-func Notify(tokens chan<- struct{}) {
-	select {
-	case tokens <- struct{}{}:
-	default:
-	}
-}

@@ -3,6 +3,8 @@ package subscriber
 import (
 	"maps"
 	"sync"
+
+	"github.com/mcptasks/mcptasks/internal/chans"
 )
 
 // maxChanges bounds one request, so that its reply comes within a heartbeat
@@ -34,7 +36,7 @@ func (s *topicSet) add(topic string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.wanted[topic], s.changed[topic] = true, true
-	Notify(s.pending)
+	chans.Nudge(s.pending)
 }
 
 // remove costs no round trip: the change goes out with the next addition or
@@ -71,7 +73,7 @@ func (s *topicSet) takeChanges() map[string]bool {
 		taken[topic] = wanted
 		delete(s.changed, topic)
 	}
-	Notify(s.pending)
+	chans.Nudge(s.pending)
 	return taken
 }
 
