@@ -3,9 +3,7 @@ package gormstore
 import (
 	"context"
 	"database/sql"
-	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/mcptasks/mcptasks/internal/sqldb"
@@ -71,15 +69,7 @@ type standardSQL struct{}
 func (standardSQL) byIndex(string) string { return "" }
 
 func (standardSQL) orUpdate(key string, columns ...string) string {
-	return ` ON CONFLICT (` + key + `) DO UPDATE SET ` + assignments(`%[1]s = excluded.%[1]s`, columns)
-}
-
-func assignments(format string, columns []string) string {
-	list := make([]string, len(columns))
-	for i, column := range columns {
-		list[i] = fmt.Sprintf(format, column)
-	}
-	return strings.Join(list, ", ")
+	return ` ON CONFLICT (` + key + `) DO UPDATE SET ` + listed(`{name} = excluded.{name}`, columns...)
 }
 
 // A clock is read along with each header.

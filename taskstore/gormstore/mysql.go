@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -58,7 +59,7 @@ func (m *mysql) byIndex(purpose string) string {
 }
 
 func (m *mysql) orUpdate(_ string, columns ...string) string {
-	return ` ON DUPLICATE KEY UPDATE ` + assignments(`%[1]s = VALUES(%[1]s)`, columns)
+	return ` ON DUPLICATE KEY UPDATE ` + listed(`{name} = VALUES({name})`, columns...)
 }
 
 func (m *mysql) query(ctx context.Context, query string, args []any, each func(*sql.Rows) error) error {
@@ -175,10 +176,9 @@ func (m *mysql) lockUnchanged(tx *mysqlTx, rows []*pendingRow) (free []*pendingR
 
 // write sends new rows, changed rows and parts, as a statement each.
 func (m *mysql) write(tx *mysqlTx, rows []*pendingRow) error {
-	changing := []string{"status", "node", "active_owner", "queued_tool", "details", "revision", "run_at", "updated_at", "expires_at", "outcome"}
-	intoTasks := `INSERT INTO ` + m.db.Tasks() + ` (id, service, owner, tool, dedupe_key, created_at, ` + strings.Join(changing, ", ") + `)`
+	intoTasks := `INSERT INTO ` + m.db.Tasks() + ` (` + listed(`{name}`, rowColumns...) + `, outcome)`
 	inserts := bulkInsert{tx: tx, into: intoTasks}
-	updates := bulkInsert{tx: tx, into: intoTasks, onDuplicate: m.orUpdate("id", changing...)}
+	updates := bulkInsert{tx: tx, into: intoTasks, onDuplicate: m.orUpdate("id", slices.Concat(changingColumns, []string{"outcome"})...)}
 	parts := bulkInsert{tx: tx, into: `INSERT INTO ` + m.db.Parts() + ` (task_id, name, data)`, onDuplicate: m.orUpdate("task_id, name", "data")}
 	for _, pending := range rows {
 		r, statement := toRow(pending.Task), &updates
@@ -189,8 +189,7 @@ func (m *mysql) write(tx *mysqlTx, rows []*pendingRow) error {
 		if pending.Outcome != nil {
 			outcome = tx.payload(pending.Outcome)
 		}
-		statement.add(r.id, r.service, r.owner, r.tool, orNull(r.dedupeKey), r.createdAt, r.status, orNull(r.node),
-			orNull(r.activeOwner), orNull(r.queuedTool), r.details, r.revision, r.runAt, r.updatedAt, r.expiresAt, outcome)
+		statement.add(r.values(outcome)...)
 		for name, data := range pending.Parts {
 			parts.add(r.id, name, tx.payload(data))
 		}

@@ -58,13 +58,6 @@ func appendList[T any](b []byte, values []T) []byte {
 	return b
 }
 
-func orNull(text string) any {
-	if text == "" {
-		return nil
-	}
-	return text
-}
-
 // A statement is sent once it passes maxStatement, by at most one row. With no
 // more than maxInline bytes of payload in a row, it stays below minPacket.
 const (

@@ -187,19 +187,27 @@ func (p *postgres) commit(ctx context.Context, need lookups, decide func(*snapsh
 }
 
 func (p *postgres) write(ctx context.Context, need lookups, decided *snapshot, rows []*pendingRow) (map[string]bool, error) {
-	shape, args := writeArguments(need, decided, rows)
-	statement, known := p.statements.Load(shape)
-	if !known {
-		statement = shape.statement(p)
-		p.statements.Store(shape, statement)
+	if len(rows) == 1 && len(rows[0].Parts) <= 1 {
+		written, err := p.writeLone(ctx, need, decided, rows[0])
+		return map[string]bool{rows[0].Task.ID: written}, err
 	}
+	shape, args := writeArguments(need, decided, rows)
 	written := make(map[string]bool, len(rows))
-	return written, p.queryOnce(ctx, statement.(string), args, func(ids *sql.Rows) error {
+	return written, p.queryOnce(ctx, p.statementFor(shape), args, func(ids *sql.Rows) error {
 		var id string
 		err := ids.Scan(&id)
 		written[id] = true
 		return err
 	})
+}
+
+func (p *postgres) statementFor(s interface{ statement(*postgres) string }) string {
+	text, known := p.statements.Load(s)
+	if !known {
+		text = s.statement(p)
+		p.statements.Store(s, text)
+	}
+	return text.(string)
 }
 
 // lookUp reads headers and counts in one statement.

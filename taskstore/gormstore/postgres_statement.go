@@ -2,7 +2,6 @@ package gormstore
 
 import (
 	"cmp"
-	"database/sql"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,20 +12,18 @@ import (
 type shape struct {
 	inserts, updates bool
 	laterParts       bool // of updated tasks
-	lone             bool // each clause has one row, which needs no arrays
 	counting         bool // the owners' counts were assumed, and are checked
 	// yielding passes over a task whose ID or key is taken. Otherwise that fails the
 	// statement, which is rare, and spares every insert a search.
 	yielding bool
 }
 
-// The columns of each clause. Each travels as an array, but for the payloads, which
-// go as one bytea that the rows point into.
+// Each column of a clause travels as an array, but for the payloads, which go as one
+// bytea that the rows point into.
 var (
-	changingColumns = []string{"status", "node", "active_owner", "queued_tool", "details", "#revision", "#run_at", "#updated_at", "#expires_at"}
-	insertColumns   = slices.Concat([]string{"id", "service", "owner", "tool", "dedupe_key", "#created_at"}, changingColumns)
-	updateColumns   = slices.Concat([]string{"id", "#base", "#base_at"}, changingColumns)
-	partColumns     = []string{"task_id", "name"}
+	updateColumns  = slices.Concat([]string{"id text", "base bigint", "base_at bigint"}, changingColumns)
+	partColumns    = []string{"task_id text", "name text"}
+	pointerColumns = []string{"at bigint", "length bigint"}
 )
 
 // statement writes a batch of any size, and selects the IDs that it wrote.
@@ -35,16 +32,16 @@ var (
 // over with its parts. So no update waits for another, or deadlocks with it.
 func (s shape) statement(p *postgres) string {
 	l := p.db.Layout
-	names := func(columns []string) string { return strings.ReplaceAll(strings.Join(columns, ", "), "#", "") }
+	names := listed(`{name}`, rowColumns...)
 	const payload = `substring(?::bytea FROM w.at::int FOR w.length::int)`
 	const outcome = `CASE WHEN w.length > 0 THEN ` + payload + ` END`
-	intoParts := `INSERT INTO ` + l.Parts() + ` (task_id, name, data) SELECT task_id, name, ` + payload + ` FROM ` + s.rows(partColumns)
+	intoParts := `INSERT INTO ` + l.Parts() + ` (task_id, name, data) SELECT task_id, name, ` + payload + ` FROM ` + unnested(partColumns)
 	of := func(clause string) string { return ` WHERE (task_id IN (SELECT id FROM ` + clause + `)) IS TRUE` }
 
 	var clauses, written []string
 	if s.inserts {
-		insert := `INSERT INTO ` + l.Tasks() + ` (` + names(insertColumns) + `, outcome)
-			SELECT ` + names(insertColumns) + `, ` + outcome + ` FROM ` + s.rows(insertColumns)
+		insert := `INSERT INTO ` + l.Tasks() + ` (` + names + `, outcome)
+			SELECT ` + names + `, ` + outcome + ` FROM ` + unnested(rowColumns)
 		if s.counting {
 			insert += ` WHERE owner <> ALL(ARRAY(SELECT a.owner FROM (SELECT unnest(` + textsParam + `) AS service,
 				unnest(?::text[]) AS owner, unnest(?::bigint[]) AS room) a WHERE (` + countUnfinished(p, l.Tasks(), "a.service", "a.owner") + `) > a.room))`
@@ -57,36 +54,26 @@ func (s shape) statement(p *postgres) string {
 	}
 	if s.updates {
 		clauses, written = append(clauses, `updated AS (
-			UPDATE `+l.Tasks()+` t SET `+assignments(`%[1]s = w.%[1]s`, strings.Split(names(changingColumns), ", "))+`, outcome = `+outcome+`
-			FROM `+s.rows(updateColumns)+`,
-				LATERAL (SELECT ctid FROM `+l.Tasks()+` WHERE id = w.id AND revision = w.base AND updated_at = w.base_at
-					FOR NO KEY UPDATE SKIP LOCKED) free
+			UPDATE `+l.Tasks()+` t SET `+listed(`{name} = w.{name}`, changingColumns...)+`, outcome = `+outcome+`
+			FROM `+unnested(updateColumns)+`, LATERAL (`+p.lockUnchanged("w.id", "w.base", "w.base_at")+`) free
 			WHERE t.ctid = free.ctid RETURNING t.id)`), append(written, `SELECT id FROM updated`)
 		if s.laterParts {
-			clauses = append(clauses, `later_parts AS (`+intoParts+of("updated")+standardSQL{}.orUpdate("task_id, name", "data")+`)`)
+			clauses = append(clauses, `later_parts AS (`+intoParts+of("updated")+p.orUpdate("task_id, name", "data")+`)`)
 		}
 	}
 	return `WITH ` + strings.Join(clauses, ", ") + ` SELECT id FROM (` + strings.Join(written, ` UNION ALL `) + `) written WHERE ` + durably + ` IS NOT NULL`
 }
 
-// rows is the table w of a clause's rows. A # marks a column of integers.
-func (s shape) rows(columns []string) string {
-	selected := make([]string, 0, len(columns)+2)
-	for i, column := range slices.Concat(columns, []string{"#at", "#length"}) {
-		kind := "text"
-		name, integer := strings.CutPrefix(column, "#")
-		if integer {
-			kind = "bigint"
-		}
-		value := `unnest(?::` + kind + `[])`
-		if s.lone {
-			value = `?::` + kind
-		} else if i == 0 {
-			value = `unnest(` + textsParam + `)` // one hidden length hides the table's
-		}
-		selected = append(selected, value+` AS `+name)
-	}
-	return `(SELECT ` + strings.Join(selected, ", ") + `) w`
+// lockUnchanged selects a task's place on disk, unless the task has changed or is locked.
+func (p *postgres) lockUnchanged(id, revision, updatedAt string) string {
+	return `SELECT ctid FROM ` + p.db.Tasks() + ` WHERE id = ` + id + ` AND revision = ` + revision + ` AND updated_at = ` + updatedAt +
+		` FOR NO KEY UPDATE SKIP LOCKED`
+}
+
+// unnested is the table w of a clause's rows. One hidden length hides the table's.
+func unnested(columns []string) string {
+	return `(SELECT ` + listed(`unnest(`+textsParam+`) AS {name}`, columns[0]) + `, ` +
+		listed(`unnest(?::{kind}[]) AS {name}`, slices.Concat(columns[1:], pointerColumns)...) + `) w`
 }
 
 // writeArguments returns a batch's shape, and the arguments of its statement.
@@ -102,8 +89,7 @@ func writeArguments(need lookups, decided *snapshot, rows []*pendingRow) (shape,
 	// Inserts wait for each other's keys, so all nodes take them in one order.
 	slices.SortStableFunc(all, func(a, b flattened) int { return cmp.Compare(a.dedupeKey, b.dedupeKey) })
 
-	lone := len(rows) == 1 && len(rows[0].Parts) <= 1
-	inserts, newParts, updates, laterParts := table{lone: lone}, table{lone: lone}, table{lone: lone}, table{lone: lone}
+	var inserts, newParts, updates, laterParts table
 	for _, r := range all {
 		tasks, parts := &updates, &laterParts
 		if r.base == 0 {
@@ -118,7 +104,7 @@ func writeArguments(need lookups, decided *snapshot, rows []*pendingRow) (shape,
 		}
 	}
 	s := shape{
-		inserts: inserts.payloads != nil, lone: lone, yielding: need.mayCollide, counting: need.mayAssume && inserts.payloads != nil,
+		inserts: inserts.payloads != nil, yielding: need.mayCollide, counting: need.mayAssume && inserts.payloads != nil,
 		updates: updates.payloads != nil, laterParts: laterParts.payloads != nil,
 	}
 	var counts []any
@@ -136,8 +122,6 @@ func writeArguments(need lookups, decided *snapshot, rows []*pendingRow) (shape,
 
 // A table gathers a clause's rows, one cell after another.
 type table struct {
-	lone     bool
-	cells    []any // if lone
 	columns  []array
 	next     int
 	payloads [][]byte
@@ -154,22 +138,14 @@ func (t *table) cell() *array {
 
 func (t *table) texts(values ...string) *table {
 	for _, v := range values {
-		if t.lone {
-			t.cells = append(t.cells, sql.NullString{String: v, Valid: v != ""})
-		} else {
-			t.cell().text(v)
-		}
+		t.cell().text(v)
 	}
 	return t
 }
 
 func (t *table) integers(values ...int64) *table {
 	for _, v := range values {
-		if t.lone {
-			t.cells = append(t.cells, v)
-		} else {
-			t.cell().integer(v)
-		}
+		t.cell().integer(v)
 	}
 	return t
 }
@@ -188,14 +164,18 @@ func (t *table) arguments() []any {
 	if len(t.payloads) > 1 {
 		blob = slices.Concat(t.payloads...)
 	}
-	if blob == nil {
-		blob = []byte{} // not NULL
-	}
-	args := append([]any{blob}, t.cells...)
+	args := []any{notNull(blob)}
 	for _, column := range t.columns {
 		args = append(args, column.literal())
 	}
 	return args
+}
+
+func notNull(data []byte) []byte {
+	if data == nil {
+		return []byte{}
+	}
+	return data
 }
 
 // An array builds a Postgres array in its text form, which every driver can send.

@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/segmentio/encoding/json"
@@ -43,6 +45,47 @@ type row struct {
 
 	status, node, activeOwner, queuedTool, details string
 	revision, runAt, updatedAt, expiresAt          int64
+}
+
+// A row's columns, with their kinds on Postgres: those that are set for good, and
+// those that a write can change.
+var (
+	fixedColumns    = []string{"id text", "service text", "owner text", "tool text", "dedupe_key text", "created_at bigint"}
+	changingColumns = []string{
+		"status text", "node text", "active_owner text", "queued_tool text", "details text",
+		"revision bigint", "run_at bigint", "updated_at bigint", "expires_at bigint",
+	}
+	rowColumns = slices.Concat(fixedColumns, changingColumns)
+)
+
+// listed joins what pattern makes of each column's {name} and {kind}.
+func listed(pattern string, columns ...string) string {
+	list := make([]string, len(columns))
+	for i, column := range columns {
+		name, kind, _ := strings.Cut(column, " ")
+		list[i] = strings.ReplaceAll(strings.ReplaceAll(pattern, "{name}", name), "{kind}", kind)
+	}
+	return strings.Join(list, ", ")
+}
+
+// values are those of rowColumns.
+func (r *row) values(more ...any) []any {
+	return append([]any{r.id, r.service, r.owner, r.tool, orNull(r.dedupeKey), r.createdAt}, r.changingValues(more...)...)
+}
+
+// changingValues are those of changingColumns.
+func (r *row) changingValues(more ...any) []any {
+	return append([]any{
+		r.status, orNull(r.node), orNull(r.activeOwner), orNull(r.queuedTool), r.details, r.revision, r.runAt, r.updatedAt, r.expiresAt,
+	}, more...)
+}
+
+// orNull returns nil for an empty value. Drivers differ on a nil slice.
+func orNull[T string | []byte](value T) any {
+	if len(value) == 0 {
+		return nil
+	}
+	return value
 }
 
 func toRow(t *taskstore.Task) row {

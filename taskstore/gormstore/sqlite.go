@@ -41,11 +41,9 @@ func newSQLite(ctx context.Context, db *sqldb.DB) (*sqlite, error) {
 		&s.headers: selectHeaders + byID + ` UNION ALL ` + selectHeaders +
 			`json_each(?) j CROSS JOIN ` + tasks + ` t INDEXED BY ` + db.Index("dedupe") + ` ON t.dedupe_key = j.value`,
 		&s.count: `SELECT a.key, (` + countUnfinished(s, tasks, "a.value ->> 0", "a.value ->> 1") + `) FROM json_each(?) a`,
-		&s.insert: `INSERT INTO ` + tasks + ` (status, node, active_owner, queued_tool, details, revision, run_at, updated_at,
-			expires_at, outcome, id, service, owner, tool, dedupe_key, created_at)
-			VALUES (?, nullif(?, ''), nullif(?, ''), nullif(?, ''), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?) ON CONFLICT DO NOTHING`,
-		&s.update: `UPDATE ` + tasks + ` SET status = ?, node = nullif(?, ''), active_owner = nullif(?, ''),
-			queued_tool = nullif(?, ''), details = ?, revision = ?, run_at = ?, updated_at = ?, expires_at = ?, outcome = ?
+		&s.insert: `INSERT INTO ` + tasks + ` (` + listed(`{name}`, rowColumns...) + `, outcome)
+			VALUES (` + listed(`?`, rowColumns...) + `, ?) ON CONFLICT DO NOTHING`,
+		&s.update: `UPDATE ` + tasks + ` SET ` + listed(`{name} = ?`, changingColumns...) + `, outcome = ?
 			WHERE id = ? AND revision = ? AND updated_at = ?`,
 		&s.putPart:     `INSERT INTO ` + parts + ` (task_id, name, data) VALUES (?, ?, coalesce(?, x''))` + s.orUpdate("task_id, name", "data"),
 		&s.deleteTasks: `DELETE FROM ` + tasks + s.byPrimaryKey("") + ` WHERE id IN ` + jsonValues + ` RETURNING id, active_owner IS NOT NULL`,
@@ -217,14 +215,12 @@ func (s *sqlite) commit(ctx context.Context, need lookups, decide func(*snapshot
 		insert, update, putPart := tx.Stmt(s.insert), tx.Stmt(s.update), tx.Stmt(s.putPart)
 		for _, pending := range rows {
 			r := toRow(pending.Task)
-			stmt, args := update, []any{r.status, r.node, r.activeOwner, r.queuedTool, r.details,
-				r.revision, r.runAt, r.updatedAt, r.expiresAt, pending.Outcome, r.id}
+			var result sql.Result
 			if pending.base == 0 {
-				stmt, args = insert, append(args, r.service, r.owner, r.tool, r.dedupeKey, r.createdAt)
+				result, err = insert.Exec(r.values(pending.Outcome)...)
 			} else {
-				args = append(args, pending.base, pending.baseAt)
+				result, err = update.Exec(r.changingValues(pending.Outcome, r.id, pending.base, pending.baseAt)...)
 			}
-			result, err := stmt.Exec(args...)
 			if err != nil {
 				return err
 			}

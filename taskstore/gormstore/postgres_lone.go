@@ -1,0 +1,72 @@
+package gormstore
+
+import (
+	"context"
+	"database/sql"
+	"slices"
+)
+
+// A loneShape says which clauses the statement for one task, with at most one part,
+// needs. That is a quiet node's usual write, and without a batch's arrays and joins
+// Postgres has far less to set up.
+type loneShape struct {
+	insert, part       bool
+	counting, yielding bool // as in a shape
+}
+
+// statement affects one row if it wrote the task, on the same terms as a batch's.
+func (s loneShape) statement(p *postgres) string {
+	l := p.db.Layout
+	var write string
+	if s.insert {
+		write = `INSERT INTO ` + l.Tasks() + ` (` + listed(`{name}`, rowColumns...) + `, outcome)
+			SELECT ` + listed(`?::{kind}`, rowColumns...) + `, ?::bytea WHERE ` + durably + ` IS NOT NULL`
+		if s.counting {
+			write += ` AND (` + countUnfinished(p, l.Tasks(), "?", "?") + `) <= ?::bigint`
+		}
+		if s.yielding {
+			write += ` ON CONFLICT DO NOTHING`
+		}
+	} else {
+		write = `UPDATE ` + l.Tasks() + ` SET ` + listed(`{name} = ?::{kind}`, changingColumns...) + `, outcome = ?::bytea
+			WHERE ctid = (` + p.lockUnchanged("?", "?", "?") + `) AND ` + durably + ` IS NOT NULL`
+	}
+	if !s.part {
+		return write
+	}
+	write = `WITH written AS (` + write + ` RETURNING id) INSERT INTO ` + l.Parts() + ` (task_id, name, data) SELECT id, ?::text, ?::bytea FROM written`
+	if !s.insert {
+		write += p.orUpdate("task_id, name", "data")
+	}
+	return write
+}
+
+func (p *postgres) writeLone(ctx context.Context, need lookups, decided *snapshot, pending *pendingRow) (written bool, err error) {
+	r := toRow(pending.Task)
+	s := loneShape{insert: pending.base == 0, part: len(pending.Parts) > 0}
+	var args []any
+	if s.insert {
+		s.counting, s.yielding = need.mayAssume, need.mayCollide
+		args = r.values(orNull(pending.Outcome))
+	} else {
+		args = r.changingValues(orNull(pending.Outcome), r.id, pending.base, pending.baseAt)
+	}
+	if s.counting {
+		holder := account{r.service, r.owner}
+		args = append(args, r.service, r.service, r.owner, need.limits[slices.Index(need.accounts, holder)]-decided.unfinished[holder])
+	}
+	for name, data := range pending.Parts {
+		args = append(args, name, notNull(data))
+	}
+	// On a connection, for the reason that queryOnce gives.
+	err = onConnection(ctx, p.db.Pool, func(conn *sql.Conn) error {
+		result, err := conn.ExecContext(ctx, p.plan(p.statementFor(s)), args...)
+		if err != nil {
+			return err
+		}
+		affected, err := result.RowsAffected()
+		written = affected > 0
+		return err
+	})
+	return written, err
+}
