@@ -150,6 +150,43 @@ func TestStuckBusSlowsNoWrite(t *testing.T) {
 	})
 }
 
+// A hangingBus ignores its context, and hangs on the topic "hang" until released.
+type hangingBus struct {
+	signalbus.Bus
+	release chan struct{}
+	sent    chan string
+}
+
+func (b hangingBus) Publish(_ context.Context, topics ...string) error {
+	for _, topic := range topics {
+		if topic == "hang" {
+			<-b.release
+		}
+		b.sent <- topic
+	}
+	return nil
+}
+
+func TestHangingPublishHoldsUpLaterSignalsOnlyBriefly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bus := hangingBus{release: make(chan struct{}), sent: make(chan string, 3)}
+		n := taskstore.NewNotifier(nil, &taskstore.NotifierOptions{Bus: bus, Logger: slog.New(slog.DiscardHandler)})
+		start := time.Now()
+		n.Deleted("hang")
+		synctest.Wait()
+		n.Deleted("second")
+		if n.Flush(t.Context()); time.Since(start) != 2*time.Second {
+			t.Errorf("the flush took %v", time.Since(start))
+		}
+		close(bus.release)
+		synctest.Wait()
+		n.Deleted("third")
+		if got, want := []string{<-bus.sent, <-bus.sent, <-bus.sent}, []string{"second", "hang", "third"}; !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
+
 func TestSubscribesOnlyToWhatIsWatched(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		bus := stuckBus{make(chan string, 10)}

@@ -72,18 +72,30 @@ func (p *publisher) add(topic string) {
 func (p *publisher) send() {
 	for topics := p.take(); len(topics) > 0; topics = p.take() {
 		ctx, cancel := context.WithTimeout(context.Background(), publishTimeout)
+		// A bus may be slow to give up. A new goroutine then goes on in this one's place.
+		stopWatching := context.AfterFunc(ctx, func() {
+			p.report(len(topics), ctx.Err())
+			p.send()
+		})
 		err := p.bus.Publish(ctx, topics...)
-		cancel()
-		if err != nil && !p.failing {
-			p.logger.Warn("mcptasks: cannot publish signals; other nodes will notice changes by polling", "error", err)
+		inTime := stopWatching()
+		if cancel(); !inTime {
+			return
 		}
-		outcome, up := "published", int64(1)
-		if p.failing = err != nil; p.failing {
-			outcome, up = "failed", 0
-		}
-		p.count(len(topics), outcome)
-		p.up.Record(context.Background(), up)
+		p.report(len(topics), err)
 	}
+}
+
+func (p *publisher) report(signals int, err error) {
+	if err != nil && !p.failing {
+		p.logger.Warn("mcptasks: cannot publish signals; other nodes will notice changes by polling", "error", err)
+	}
+	outcome, up := "published", int64(1)
+	if p.failing = err != nil; p.failing {
+		outcome, up = "failed", 0
+	}
+	p.count(signals, outcome)
+	p.up.Record(context.Background(), up)
 }
 
 func (p *publisher) take() []string {

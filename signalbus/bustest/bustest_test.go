@@ -28,7 +28,7 @@ const (
 	noWakeOnReconnect flaw = "does not wake after reconnecting"
 	hidesOutage       flaw = "reports success in an outage"
 	noHeartbeat       flaw = "does not notice silence"
-	ignoresContext    flaw = "ignores Publish's context"
+	addWaits          flaw = "waits for the network in Add"
 )
 
 // A memoryBus is a bus and its network, with at most one flaw.
@@ -88,13 +88,8 @@ func (b *memoryBus) reconnect() {
 	}
 }
 
-func (b *memoryBus) Publish(ctx context.Context, topics ...string) error {
+func (b *memoryBus) Publish(_ context.Context, topics ...string) error {
 	b.mu.Lock()
-	if restored := b.restored; restored != nil && b.flaw == ignoresContext {
-		b.mu.Unlock()
-		<-restored
-		return ctx.Err()
-	}
 	defer b.mu.Unlock()
 	if b.down && b.flaw != hidesOutage {
 		return errors.New("down")
@@ -131,6 +126,11 @@ func (s *memorySubscription) deliver(topic string) {
 
 func (s *memorySubscription) Add(topics ...string) {
 	s.bus.mu.Lock()
+	if restored := s.bus.restored; restored != nil && s.bus.flaw == addWaits {
+		s.bus.mu.Unlock()
+		<-restored
+		return
+	}
 	defer s.bus.mu.Unlock()
 	for _, topic := range topics {
 		s.topics[topic] = time.Time{}
@@ -201,7 +201,7 @@ func TestBrokenBusFails(t *testing.T) {
 		noWakeOnReconnect: "RecoversFromCut",
 		hidesOutage:       "StartsDuringOutage",
 		noHeartbeat:       "RecoversFromSilence",
-		ignoresContext:    "NeverWaitsForDeadNetwork",
+		addWaits:          "NeverWaitsForDeadNetwork",
 	} {
 		t.Run(string(flaw), func(t *testing.T) {
 			run := checks[slices.IndexFunc(checks, func(c check) bool { return c.name == name })].run

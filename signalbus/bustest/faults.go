@@ -76,11 +76,6 @@ func neverWaitsForDeadNetwork(t testing.TB, f Fixture) {
 		{"Subscribe", func() { connecting = Watch(t, bus) }},
 		{"Add", func() { connected.Add("u"); connecting.Add("u") }},
 		{"Remove", func() { connected.Remove("t") }},
-		{"Publish with a cancelled context", func() {
-			ctx, cancel := context.WithCancel(t.Context())
-			time.AfterFunc(100*time.Millisecond, cancel)
-			_ = bus.Publish(ctx, "t")
-		}},
 		{"Close", func() { connected.Close(); connecting.Close() }},
 	} {
 		returned := make(chan struct{})

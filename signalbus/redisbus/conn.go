@@ -136,10 +136,18 @@ func (c *conn) Change(ctx context.Context, start, stop []string) error {
 // Check sends a signal the way that real ones go. A PING would also be answered
 // by a former primary that no longer gets them.
 func (c *conn) Check(ctx context.Context) error {
-	if err := c.bus.publish(ctx, c.probe); err != nil {
-		return err
+	// Apart, since go-redis does not interrupt a read for a context.
+	published := make(chan error, 1)
+	go func() { published <- c.bus.publish(ctx, c.probe) }()
+	select {
+	case err := <-published:
+		if err != nil {
+			return err
+		}
+		return subscriber.Await(ctx, c.echoed)
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
-	return subscriber.Await(ctx, c.echoed)
 }
 
 func (c *conn) Close() { c.pubsub.Close() }

@@ -81,7 +81,8 @@ func New(client redis.UniversalClient, opts *Options) *Bus {
 	return b
 }
 
-// Publish signals the topics in one round trip to each server involved.
+// Publish signals the topics in one round trip to each server involved. A read
+// that is under way when ctx ends goes on until the client's read timeout.
 func (b *Bus) Publish(ctx context.Context, topics ...string) error {
 	if err := topic.Check(topics); err != nil {
 		return fmt.Errorf("redisbus: %w", err)
@@ -104,30 +105,15 @@ func (b *Bus) publish(ctx context.Context, channels ...string) error {
 	if b.sharded {
 		send = redis.Cmdable.SPublish
 	}
-	return untilDone(ctx, func() error {
-		if len(channels) == 1 {
-			return send(b.client, ctx, channels[0], "").Err()
-		}
-		pipeline := b.client.Pipeline()
-		for _, channel := range channels {
-			send(pipeline, ctx, channel, "")
-		}
-		_, err := pipeline.Exec(ctx)
-		return err
-	})
-}
-
-// untilDone runs call, and returns early if ctx ends. go-redis does not
-// interrupt a read for a context: the client's read timeout ends the call.
-func untilDone(ctx context.Context, call func() error) error {
-	result := make(chan error, 1)
-	go func() { result <- call() }()
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	if len(channels) == 1 {
+		return send(b.client, ctx, channels[0], "").Err()
 	}
+	pipeline := b.client.Pipeline()
+	for _, channel := range channels {
+		send(pipeline, ctx, channel, "")
+	}
+	_, err := pipeline.Exec(ctx)
+	return err
 }
 
 // Subscribe implements [signalbus.Bus]. Close the subscription before the client.
