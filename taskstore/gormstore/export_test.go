@@ -2,8 +2,12 @@ package gormstore
 
 import (
 	"context"
+	"database/sql"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/mcptasks/mcptasks/taskstore"
 )
 
 // HoldWrites keeps writes waiting until release, as a commit under way does.
@@ -41,4 +45,31 @@ func (h *hooked) commit(ctx context.Context, need lookups, decide func(*snapshot
 		err = after()
 	}
 	return written, err
+}
+
+// Changes is the notifier's read.
+func (s *Store) Changes(ctx context.Context, known map[string]int64) (map[string]*taskstore.Task, error) {
+	return s.changes(ctx, known)
+}
+
+// CountReads counts queries from now on, and the tasks that commits look up.
+func (s *Store) CountReads() *Reads {
+	r := &Reads{engine: s.engine}
+	s.engine = r
+	return r
+}
+
+type Reads struct {
+	engine
+	Queries, LookedUp atomic.Int32
+}
+
+func (r *Reads) query(ctx context.Context, query string, args []any, each func(*sql.Rows) error) error {
+	r.Queries.Add(1)
+	return r.engine.query(ctx, query, args, each)
+}
+
+func (r *Reads) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
+	r.LookedUp.Add(int32(len(need.ids)))
+	return r.engine.commit(ctx, need, decide)
 }

@@ -35,6 +35,12 @@ func (g *guesses) remember(t *taskstore.Task) {
 	}
 }
 
+// read notes a header that a query sent at asked has returned, and its clock.
+func (g *guesses) read(t *taskstore.Task, asked time.Time) {
+	g.remember(t)
+	g.sawClock(t.ReadAt, asked)
+}
+
 func (g *guesses) task(id string) *taskstore.Task {
 	if t := g.place(id).Load(); t != nil && t.ID == id {
 		return t

@@ -39,3 +39,32 @@ func TestARepeatedKeyTakesNoRoomFromItsBatch(t *testing.T) {
 		}
 	})
 }
+
+func TestAWriteNeedsNoReadOfWhatWasJustRead(t *testing.T) {
+	t.Parallel()
+	db := testdb.Postgres.Open(t, testdb.Postgres.Create(t))
+	store, other := open(t, db), open(t, db)
+	reads := store.CountReads()
+	for name, read := range map[string]func(id string) error{
+		"a get": func(id string) error { _, err := store.Get(t.Context(), mine, id); return err },
+		"a signal": func(id string) error {
+			_, err := store.Changes(t.Context(), map[string]int64{id: 1})
+			return err
+		},
+		"the queue": func(string) error { _, err := store.List(t.Context(), all, taskstore.Queued{}, 10); return err },
+	} {
+		// A stall outdates the clock that came with the read, and so rightly costs another.
+		spared := false
+		for try := 0; try < 20 && !spared; try++ {
+			task := create(t, other)
+			update(t, other, task, taskstore.Release{By: task.Lease()})
+			check(t, read(task.ID))
+			reads.LookedUp.Store(0)
+			update(t, store, task, taskstore.Cancel{})
+			spared = reads.LookedUp.Load() == 0
+		}
+		if !spared {
+			t.Errorf("after %s, every write read its task again", name)
+		}
+	}
+}

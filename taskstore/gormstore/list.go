@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/mcptasks/mcptasks/taskstore"
 )
@@ -63,7 +64,7 @@ func (s *Store) List(ctx context.Context, scope taskstore.Scope, q taskstore.Que
 		return nil, err
 	}
 	var tasks []*taskstore.Task
-	h := newHeaderScanner()
+	h, asked := newHeaderScanner(), time.Now()
 	limitClause := " LIMIT ?"
 	if f.index == "leased" || f.index == "active" {
 		limitClause = s.engine.sparseLimit("?")
@@ -75,6 +76,12 @@ func (s *Store) List(ctx context.Context, scope taskstore.Scope, q taskstore.Que
 	})
 	if err != nil {
 		return nil, wrap(err)
+	}
+	switch q.(type) {
+	case taskstore.Queued, taskstore.Abandoned: // about to be claimed or recovered
+		for _, t := range tasks {
+			s.guesses.read(t, asked)
+		}
 	}
 	return tasks, nil
 }

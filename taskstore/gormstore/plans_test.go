@@ -69,6 +69,25 @@ func operations(t *testing.T, store *gormstore.Store) []operation {
 			check(t, err)
 		}},
 		{"complete", func() { update(t, store, task, taskstore.Complete{By: task.Lease(), Result: large}) }},
+		{"a batch", func() {
+			tasks := make([]*taskstore.Task, 2)
+			check(t, errors.Join(inOneBatch(store, len(tasks), func(i int) (err error) {
+				tasks[i], err = store.Create(ctx, newTask())
+				return err
+			})...))
+			check(t, errors.Join(inOneBatch(store, len(tasks), func(i int) error {
+				_, err := store.Update(ctx, mine, tasks[i].ID, taskstore.Park{By: tasks[i].Lease(), Questions: [][]byte{nil}})
+				return err
+			})...))
+		}},
+		{"a poll", func() {
+			known := map[string]int64{task.ID: 1}
+			for range 100 {
+				known[taskstore.NewID()] = 1
+			}
+			_, err := store.Changes(ctx, known)
+			check(t, err)
+		}},
 		{"get", func() { get(t, store, task.ID) }},
 		{"parts", func() {
 			_, err := store.Parts(ctx, task, taskstore.CallPart)

@@ -60,8 +60,7 @@ func (s *Store) Get(ctx context.Context, scope taskstore.Scope, id string) (*tas
 	case !scope.Finds(t):
 		return nil, taskstore.ErrNotFound
 	case !t.Finished(): // an answer or a cancel may follow
-		s.guesses.remember(t)
-		s.guesses.sawClock(t.ReadAt, asked)
+		s.guesses.read(t, asked)
 		return t, nil
 	}
 	outcome, err := s.load(ctx, op.outcome, `SELECT outcome FROM `+s.db.Tasks()+` WHERE id = ?`, id)
@@ -196,32 +195,4 @@ func (s *Store) scanHeaders(ctx context.Context, h *headerScanner, extraColumns,
 		}
 		return each()
 	})
-}
-
-// changes is the notifier's [taskstore.ChangeReader].
-func (s *Store) changes(ctx context.Context, known map[string]int64) (map[string]*taskstore.Task, error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	changed := make(map[string]*taskstore.Task, len(known))
-	for id := range known {
-		changed[id] = nil
-	}
-	h := newHeaderScanner()
-	compare := func() error {
-		delete(changed, h.id)
-		if h.revision > known[h.id] {
-			// A damaged row is reported to those who read it; it must not blind the other watchers.
-			if t, err := h.task(); err == nil {
-				changed[h.id] = t
-			}
-		}
-		return nil
-	}
-	// MySQL scans the table for a list that is much longer.
-	for ids := range slices.Chunk(slices.Collect(maps.Keys(known)), 10_000) {
-		if err := s.scanByID(ctx, h, "", ids, compare); err != nil {
-			return nil, wrap(err)
-		}
-	}
-	return changed, nil
 }
