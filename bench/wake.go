@@ -15,29 +15,40 @@ import (
 
 const (
 	wakeSamples = 100
+	// The two sides take turns of this many samples, since a disk's speed drifts.
+	wakeTurn = 20
 	// Both sides pause this long before each sample, so both start from idle.
 	wakePause = 5 * time.Millisecond
 	// A person takes longer than this to answer, and the waiter has subscribed by then.
 	thinkingTime = 100 * time.Millisecond
 )
 
-// paced returns when each of a round's samples began and ended.
-func paced(sample func(i int) error) (began, ended []time.Time, _ error) {
-	for i := range wakeSamples {
-		time.Sleep(wakePause)
-		began = append(began, time.Now())
-		if err := sample(i); err != nil {
-			return nil, nil, err
-		}
-		ended = append(ended, time.Now())
-	}
-	return began, ended, nil
+// A sampler is one side of the comparison, and when its samples began and ended.
+type sampler struct {
+	sample       func(i int) error
+	began, ended [wakeSamples]time.Time
 }
 
-func medianMilliseconds(began, ended []time.Time) float64 {
-	took := make([]float64, len(began))
+func takeTurns(sides ...*sampler) error {
+	for first := 0; first < wakeSamples; first += wakeTurn {
+		for _, s := range sides {
+			for i := first; i < first+wakeTurn; i++ {
+				time.Sleep(wakePause)
+				s.began[i] = time.Now()
+				if err := s.sample(i); err != nil {
+					return err
+				}
+				s.ended[i] = time.Now()
+			}
+		}
+	}
+	return nil
+}
+
+func (s *sampler) medianMilliseconds() float64 {
+	took := make([]float64, wakeSamples)
 	for i := range took {
-		took[i] = ended[i].Sub(began[i]).Seconds() * 1000
+		took[i] = s.ended[i].Sub(s.began[i]).Seconds() * 1000
 	}
 	return median(took)
 }
@@ -45,12 +56,11 @@ func medianMilliseconds(began, ended []time.Time) float64 {
 // wakeSuite times an answer from the start of its write, in this process, to the
 // return of Elicit in a node in another, while many other tasks wait there.
 func wakeSuite(l *lab) ([]row, error) {
-	ctx := context.Background()
 	db, err := l.newDatabase(onPostgres)
 	if err != nil {
 		return nil, err
 	}
-	redis, err := localserver.Redis(ctx)
+	redis, err := localserver.Redis(context.Background())
 	if err != nil {
 		return nil, err
 	}
@@ -76,39 +86,6 @@ func wakeSuite(l *lab) ([]row, error) {
 	}
 	l.later(closeStore)
 
-	user := connected[0]
-	owner, _ := taskstore.User(userName(0))
-	scope := taskstore.OwnedBy(service, owner)
-	answer := taskstore.Answer{Answers: map[int][]byte{1: []byte(`{"action":"accept","content":{"go":true}}`)}}
-	wake := contend("ours", " ms", func() (float64, error) {
-		ids, err := startMany(connected[:1], wakeSamples, "ask")
-		for i := 0; i < len(ids) && err == nil; i++ {
-			if _, err = user.await(ids[i]); err == nil {
-				_, err = store.Get(ctx, scope, ids[i]) // as tasks/update does, to check the answer
-			}
-		}
-		if err != nil {
-			return 0, err
-		}
-		time.Sleep(thinkingTime)
-		began, held, err := paced(func(i int) error {
-			_, err := store.Update(ctx, scope, ids[i], answer)
-			return err
-		})
-		for i := 0; i < len(ids) && err == nil; i++ {
-			var text string
-			var nanoseconds int64
-			if text, err = user.text(ids[i]); err == nil {
-				nanoseconds, err = strconv.ParseInt(text, 10, 64)
-				held[i] = time.Unix(0, nanoseconds)
-			}
-		}
-		if err != nil {
-			return 0, err
-		}
-		return medianMilliseconds(began, held), nil
-	})
-
 	_, pool, err := db.open(gorm.Config{})
 	if err != nil {
 		return nil, err
@@ -117,19 +94,54 @@ func wakeSuite(l *lab) ([]row, error) {
 	if _, err := pool.Exec(`CREATE TABLE floor (id int PRIMARY KEY, n int); INSERT INTO floor VALUES (1, 0)`); err != nil {
 		return nil, err
 	}
-	commit := contend("one Postgres commit", " ms", func() (float64, error) {
-		began, ended, err := paced(func(i int) error {
-			_, err := pool.Exec(`UPDATE floor SET n = $1 WHERE id = 1`, i)
-			return err
-		})
+	commits := &sampler{sample: func(i int) error {
+		_, err := pool.Exec(`UPDATE floor SET n = $1 WHERE id = 1`, i)
+		return err
+	}}
+
+	wake, commit := &series{name: "ours", unit: " ms"}, &series{name: "one Postgres commit", unit: " ms"}
+	for round := range *rounds + 1 {
+		answers, err := answerBeside(commits, connected[0], store)
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
-		return medianMilliseconds(began, ended), nil
-	})
-	if err := interleave(wake, commit); err != nil {
-		return nil, err
+		if round > 0 { // the first warms up
+			wake.add(answers.medianMilliseconds())
+			commit.add(commits.medianMilliseconds())
+		}
 	}
 	work := fmt.Sprintf("Answer to waiter across nodes, %s others waiting", figure(float64(*few)))
-	return []row{{work: work, ours: &wake.series, theirs: &commit.series, must: 2.5, goal: 2, lowerWins: true}}, nil
+	return []row{{work: work, ours: wake, theirs: commit, must: 2.5, goal: 2, lowerWins: true}}, nil
+}
+
+// answerBeside starts tasks that ask the first user, and answers them in turns with other.
+func answerBeside(other *sampler, user *caller, store taskstore.TaskStore) (*sampler, error) {
+	ctx := context.Background()
+	owner, _ := taskstore.User(userName(0))
+	scope := taskstore.OwnedBy(service, owner)
+	ids, err := startMany([]*caller{user}, wakeSamples, "ask")
+	for i := 0; i < len(ids) && err == nil; i++ {
+		if _, err = user.await(ids[i]); err == nil {
+			_, err = store.Get(ctx, scope, ids[i]) // as tasks/update does, to check the answer
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	time.Sleep(thinkingTime)
+	answer := taskstore.Answer{Answers: map[int][]byte{1: []byte(`{"action":"accept","content":{"go":true}}`)}}
+	answers := &sampler{sample: func(i int) error {
+		_, err := store.Update(ctx, scope, ids[i], answer)
+		return err
+	}}
+	err = takeTurns(answers, other)
+	for i := 0; i < len(ids) && err == nil; i++ {
+		var text string
+		var nanoseconds int64
+		if text, err = user.text(ids[i]); err == nil {
+			nanoseconds, err = strconv.ParseInt(text, 10, 64)
+			answers.ended[i] = time.Unix(0, nanoseconds)
+		}
+	}
+	return answers, err
 }
