@@ -2,6 +2,7 @@ package taskserver_test
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -39,7 +40,7 @@ func (g *gatedTool) completesInOneRun(t *testing.T, store taskstore.TaskStore) {
 	}
 }
 
-func TestDeadNodesTasksAreRecoveredWithinOneAndAHalfLeases(t *testing.T) {
+func TestDeadNodesTasksAreRecoveredAsItsLeaseEnds(t *testing.T) {
 	t.Parallel()
 	// The last case is more than a page.
 	for lived, tasks := range map[time.Duration]int{0: 1, time.Second: 1, 7 * time.Second: 1, 45 * time.Second: 600} {
@@ -58,7 +59,7 @@ func TestDeadNodesTasksAreRecoveredWithinOneAndAHalfLeases(t *testing.T) {
 			if len(tool.stopped) > 0 {
 				t.Error("tasks were taken while their lease held")
 			}
-			time.Sleep(defaultLease)
+			time.Sleep(defaultLease/2 + time.Millisecond)
 			for _, task := range allStored(t, store) {
 				if task.Status != taskstore.Completed || task.Crashes != 1 {
 					t.Fatalf("a node that lived %v left %+v", lived, task)
@@ -66,6 +67,71 @@ func TestDeadNodesTasksAreRecoveredWithinOneAndAHalfLeases(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestRecoveryTakesAFewRoundTripsHoweverManyTools(t *testing.T) {
+	t.Parallel()
+	const roundTrip, trips = 400 * time.Millisecond, 18 // under a quarter of a lease
+	tools := strings.Fields("a b c d e f g h")
+	// The lease ends at each point of the survivor's cycle, also in the middle of a renewal.
+	for offset := time.Duration(0); offset < defaultLease/4; offset += roundTrip * 3 / 4 {
+		synctest.Test(t, func(t *testing.T) {
+			store := memstore.New()
+			tap := tapStore(store)
+			survivor := newHost(t, tap, taskserver.Options{Logger: new(logRecorder).logger()})
+			for _, tool := range tools {
+				survivor.tool(tool, safeToRerun, saysDone)
+			}
+			if err := survivor.tasks.Start(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+			t.Cleanup(func() {
+				tap.inject(nil)
+				time.Sleep(roundTrip) // the clock would stand still while Shutdown waits for a call
+				_ = survivor.stopNow()
+			})
+			tap.inject(func(_ context.Context, _ string, do func() error) error {
+				time.Sleep(roundTrip / 2)
+				defer time.Sleep(roundTrip / 2)
+				return do()
+			})
+			time.Sleep(defaultLease + offset)
+			dieHolding(t, store, slices.Concat(tools, tools, tools))
+			time.Sleep(defaultLease + trips*roundTrip)
+			for _, task := range allStored(t, store) {
+				if task.Attempt != 2 {
+					t.Fatalf("with an offset of %v, not yet run again: %+v", offset, task)
+				}
+			}
+		})
+	}
+}
+
+// dieHolding stores a node that has just renewed its lease for the last time, with
+// a re-runnable task of each tool.
+func dieHolding(t *testing.T, store taskstore.TaskStore, tools []string) {
+	t.Helper()
+	err := store.Renew(t.Context(), taskstore.Node{ID: "dead", Service: "test"}, defaultLease)
+	for i := 0; i < len(tools) && err == nil; i++ {
+		claim := taskstore.Claim{Lease: taskstore.Lease{Node: "dead", Attempt: 1}, Rerunnable: true}
+		_, err = store.Update(t.Context(), taskstore.Everything(), queueTask(t, store, "alice", tools[i], ""), claim)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestHealthyNodesRenewFourTimesInALease(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		store := memstore.New()
+		_, tap := clockedNode(t, store, nil, saysDone)
+		time.Sleep(time.Second)
+		clockedNode(t, store, nil, saysDone)
+		if time.Sleep(10 * defaultLease); tap.count("Renew") != 1+40 {
+			t.Errorf("%d renewals in ten leases", tap.count("Renew"))
+		}
+	})
 }
 
 func TestHealthyToolOutlastsLeasesAndAFailedRenewal(t *testing.T) {

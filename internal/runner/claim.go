@@ -20,14 +20,15 @@ var (
 	errNoSlot   = errors.New("a call has taken the slot")
 )
 
-// A claimer starts queued tasks. Turns go round the tools and, within a tool,
-// round the owners.
+// A claimer starts queued tasks. When slots are short, turns go round the tools and,
+// within a tool, round the owners.
 type claimer struct {
 	*Runner
 	lastTool  string
 	lastOwner map[string]taskstore.Owner      // by tool
 	met       map[string]bool                 // tools whose concurrency the slots know
 	declined  map[string]map[string]time.Time // by tool: when each task may be offered again
+	behind    bool                            // the last round left tasks waiting
 }
 
 func newClaimer(r *Runner) *claimer {
@@ -44,13 +45,21 @@ func (c *claimer) keepClaiming(ctx context.Context) {
 
 func (c *claimer) round(ctx context.Context) error {
 	nodeBacklog, toolBacklog := false, map[string]bool{}
-	defer func() { c.slots.setBacklog(nodeBacklog, toolBacklog) }()
+	defer func() {
+		c.behind = len(toolBacklog) > 0
+		c.slots.setBacklog(nodeBacklog, toolBacklog)
+	}()
 	now := time.Now()
 	maps.DeleteFunc(c.declined, func(_ string, tasks map[string]time.Time) bool {
 		maps.DeleteFunc(tasks, func(_ string, until time.Time) bool { return now.After(until) })
 		return len(tasks) == 0
 	})
 
+	if !c.behind {
+		if needTurns, err := c.claimShortQueue(ctx); !needTurns || err != nil {
+			return err
+		}
+	}
 	tools, err := c.queuedTools(ctx)
 	if err != nil {
 		return err
@@ -76,6 +85,46 @@ func (c *claimer) round(ctx context.Context) error {
 	return nil
 }
 
+// claimShortQueue claims, for all tools at once, the tasks that would take no other's
+// slot. Turns cost several round trips for each tool. It says whether any are needed.
+func (c *claimer) claimShortQueue(ctx context.Context) (needTurns bool, _ error) {
+	queue, err := c.list(ctx, taskstore.Queued{}, claimPage)
+	left := len(queue)
+	if err != nil || left == claimPage {
+		return true, err
+	}
+	queue = slices.DeleteFunc(queue, func(t *taskstore.Task) bool { return !c.Tools.MayHave(t.Tool) || c.hasDeclined(t) })
+	for len(queue) > 0 {
+		now, later := c.uncontested(queue)
+		gone, _, err := c.claimEach(ctx, now)
+		if err != nil {
+			return true, err
+		}
+		left -= gone
+		queue = slices.DeleteFunc(later, func(t *taskstore.Task) bool { return !c.met[t.Tool] })
+	}
+	return left > 0, nil
+}
+
+// uncontested picks the tasks of the tools that have slots for all of theirs. Later
+// are those that wait for their tool's first to show its concurrency.
+func (c *claimer) uncontested(queue []*taskstore.Task) (now, later []*taskstore.Task) {
+	queued := map[string]int{}
+	for _, t := range queue {
+		queued[t.Tool]++
+	}
+	for i, t := range queue {
+		switch onNode, ofTool := c.slots.available(t.Tool); {
+		case onNode < len(queue) || ofTool < queued[t.Tool]:
+		case c.met[t.Tool] || i == 0 || queue[i-1].Tool != t.Tool:
+			now = append(now, t)
+		default:
+			later = append(later, t)
+		}
+	}
+	return now, later
+}
+
 // queuedTools lists, in order, the tools that have tasks for this node to claim.
 func (c *claimer) queuedTools(ctx context.Context) (tools []string, _ error) {
 	for after := ""; ; {
@@ -99,7 +148,7 @@ func (c *claimer) turn(ctx context.Context, tool string, want int) (more bool, _
 			return false, err
 		}
 		exhausted := len(page) < limit
-		if want, err = c.claimFrom(ctx, tool, page, want); want == 0 || err != nil {
+		if want, err = c.claimFrom(ctx, page, want); want == 0 || err != nil {
 			return err == nil, err
 		}
 		if exhausted {
@@ -112,29 +161,42 @@ func (c *claimer) turn(ctx context.Context, tool string, want int) (more bool, _
 }
 
 // claimFrom claims up to want of the tasks, and says how many more are wanted.
-func (c *claimer) claimFrom(ctx context.Context, tool string, page []*taskstore.Task, want int) (int, error) {
-	page = slices.DeleteFunc(page, func(t *taskstore.Task) bool { return !c.declined[tool][t.ID].IsZero() })
+func (c *claimer) claimFrom(ctx context.Context, page []*taskstore.Task, want int) (int, error) {
+	page = slices.DeleteFunc(page, c.hasDeclined)
 	for want > 0 && len(page) > 0 {
 		batch := page[:min(want, len(page))]
 		page = page[len(batch):]
-		for i, err := range each(batch, func(t *taskstore.Task) error { return c.claim(ctx, t) }) {
-			switch {
-			case errors.Is(err, errDeclined):
-				if c.declined[tool] == nil {
-					c.declined[tool] = map[string]time.Time{}
-				}
-				c.declined[tool][batch[i].ID] = time.Now().Add(c.Lease)
-			case errors.Is(err, errNoSlot):
-				want, c.met[tool] = 0, true
-			case err == nil || taskstore.Refused(err): // dealt with, here or elsewhere
-				want, c.met[tool] = max(want-1, 0), true
-				c.lastTool, c.lastOwner[tool] = tool, batch[i].Owner
-			default:
-				return want, err
-			}
+		gone, full, err := c.claimEach(ctx, batch)
+		if full || err != nil {
+			return 0, err
 		}
+		want -= gone
 	}
 	return want, nil
+}
+
+func (c *claimer) hasDeclined(t *taskstore.Task) bool { return !c.declined[t.Tool][t.ID].IsZero() }
+
+// claimEach claims the tasks at once. It says how many have left the queue, for this
+// node or another, and whether any found no slot.
+func (c *claimer) claimEach(ctx context.Context, tasks []*taskstore.Task) (gone int, full bool, _ error) {
+	for i, err := range each(tasks, func(t *taskstore.Task) error { return c.claim(ctx, t) }) {
+		switch t := tasks[i]; {
+		case errors.Is(err, errDeclined):
+			if c.declined[t.Tool] == nil {
+				c.declined[t.Tool] = map[string]time.Time{}
+			}
+			c.declined[t.Tool][t.ID] = time.Now().Add(c.Lease)
+		case errors.Is(err, errNoSlot):
+			full, c.met[t.Tool] = true, true
+		case err == nil || taskstore.Refused(err):
+			gone, c.met[t.Tool] = gone+1, true
+			c.lastTool, c.lastOwner[t.Tool] = t.Tool, t.Owner
+		default:
+			return gone, full, err
+		}
+	}
+	return gone, full, nil
 }
 
 func (c *claimer) claim(ctx context.Context, t *taskstore.Task) error {

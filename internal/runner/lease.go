@@ -2,15 +2,15 @@ package runner
 
 import (
 	"context"
-	"errors"
-	"math"
+	"maps"
 	"time"
 
 	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-// A heartbeat renews the node's lease, four times in each.
+// A heartbeat renews the node's lease four times in each, and again just as a
+// peer's runs out.
 type heartbeat struct {
 	r     *Runner
 	beats chan beat
@@ -18,6 +18,9 @@ type heartbeat struct {
 	// By the store's clock, which also runs while this machine sleeps.
 	last       time.Time // zero after a failure
 	graceUntil time.Time
+	leaseEnds  map[string]time.Time // by node; those after the last renewal
+
+	lastSeen time.Time // by this machine's clock: a moment after last
 }
 
 // A beat is a renewal that succeeded.
@@ -42,8 +45,10 @@ func (h *heartbeat) keepRenewing(ctx context.Context) {
 		case err == nil && failing:
 			h.r.Logger.Info("mcptasks: the task store is back")
 		}
-		if failing, pause = err != nil, h.r.Lease/4-time.Since(start); failing {
+		if failing = err != nil; failing {
 			pause = min(h.r.Lease/16, time.Second)
+		} else {
+			pause = min(h.r.Lease/4-time.Since(start), h.untilRescue()-time.Since(h.lastSeen))
 		}
 	}
 }
@@ -54,6 +59,7 @@ func (h *heartbeat) renew(ctx context.Context) error {
 	if err := r.Store.Renew(ctx, taskstore.Node{ID: r.id, Service: r.Service, Tools: r.Tools.Names()}, r.Lease); err != nil {
 		return err
 	}
+	h.lastSeen = time.Now()
 	nodes, err := r.Store.Nodes(ctx, r.scope)
 	if err != nil {
 		return err
@@ -63,7 +69,7 @@ func (h *heartbeat) renew(ctx context.Context) error {
 		for _, tool := range n.Tools {
 			tools[tool] = true
 		}
-		if n.ID == r.id {
+		if h.leaseEnds[n.ID] = n.ExpiresAt; n.ID == r.id {
 			h.last = n.RenewedAt
 		}
 	}
@@ -74,6 +80,8 @@ func (h *heartbeat) renew(ctx context.Context) error {
 		return nil // it has run out already, so this node has been away
 	}
 
+	// A node that was not listed may have died since the renewal, and is kept till the next.
+	maps.DeleteFunc(h.leaseEnds, func(_ string, end time.Time) bool { return !end.After(h.last) })
 	if h.last.Sub(previous) > r.Lease*6/10 {
 		h.graceUntil = h.last.Add(r.Lease)
 	}
@@ -84,72 +92,14 @@ func (h *heartbeat) renew(ctx context.Context) error {
 	return nil
 }
 
-func (r *Runner) keepRecovering(ctx context.Context, beats <-chan beat) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case b := <-beats:
-			if b.steady {
-				r.rescue(ctx, b.at)
-			}
-			r.reconcile(ctx)
-		}
+// untilRescue is how long after the last renewal another could first find tasks to take.
+func (h *heartbeat) untilRescue() time.Duration {
+	if h.last.Before(h.graceUntil) {
+		return h.graceUntil.Sub(h.last)
 	}
-}
-
-const rescuePage = 512
-
-// rescue takes their tasks from the nodes that were dead at the given time.
-func (r *Runner) rescue(ctx context.Context, asOf time.Time) {
-	for {
-		page, err := r.list(ctx, taskstore.Abandoned{AsOf: asOf}, rescuePage)
-		if err != nil {
-			return // the next beat tries again
-		}
-		errs := each(page, func(t *taskstore.Task) error {
-			next, err := r.Store.Update(ctx, r.scope, t.ID, taskstore.Recover{From: t.Lease()})
-			if err == nil {
-				r.Logger.Warn("mcptasks: recovered a task from a dead node", "task", t.ID, "tool", t.Tool, "node", t.Node, "rerun", !next.Finished())
-			} else if taskstore.Refused(err) {
-				return nil
-			}
-			return err
-		})
-		if len(page) < rescuePage || errors.Join(errs...) != nil {
-			return
-		}
+	soonest := h.r.Lease
+	for _, end := range h.leaseEnds {
+		soonest = min(soonest, end.Sub(h.last))
 	}
-}
-
-// reconcile lets go of tasks that are leased here and have no run: their create
-// or claim was committed, but its reply was lost. The opposite, a run that has
-// lost its lease, is seen by the run's own watch.
-func (r *Runner) reconcile(ctx context.Context) {
-	leased, err := r.list(ctx, taskstore.Leased{Node: r.id}, math.MaxInt32)
-	if err != nil {
-		return
-	}
-	var strays []*taskstore.Task
-	r.mu.Lock()
-	for _, t := range leased {
-		if a := (attempt{t.ID, t.Attempt}); r.runs[a] == nil && !r.settling[a] {
-			r.settling[a] = true
-			strays = append(strays, t)
-		}
-	}
-	r.mu.Unlock()
-
-	// The list may be out of date, but then the attempt is over and this is refused.
-	each(strays, func(t *taskstore.Task) error {
-		var c taskstore.Change = taskstore.Release{By: t.Lease()}
-		if t.Promoted {
-			c = taskstore.Fail{By: t.Lease(), Reason: "The call ran to its end without this task."}
-		}
-		_, err := Persist(ctx, func() (*taskstore.Task, error) { return r.Store.Update(ctx, r.scope, t.ID, c) })
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.settling, attempt{t.ID, t.Attempt})
-		return err
-	})
+	return soonest
 }

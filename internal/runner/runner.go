@@ -118,7 +118,7 @@ func (r *Runner) Start(ctx context.Context) error {
 	if r.currentPhase() != unstarted {
 		return errors.New("a runtime starts only once")
 	}
-	heart := &heartbeat{r: r, beats: make(chan beat, 1)}
+	heart := &heartbeat{r: r, beats: make(chan beat, 1), leaseEnds: map[string]time.Time{}}
 	if err := heart.renew(ctx); err != nil {
 		return fmt.Errorf("registering this node: %w", err)
 	}
