@@ -145,19 +145,48 @@ func checkPlans(t *testing.T, db *gorm.DB, analyze string, work func() int) {
 	}
 }
 
+// postgresWork turns off what would renew plans by itself, and returns a counter of rows read.
+func postgresWork(t *testing.T, db *gorm.DB) func() int {
+	open(t, db)
+	if testdb.Column[int](t, db, `SELECT current_setting('server_version_num')::int`)[0] < 150000 {
+		t.Skip("needs pg_stat_force_next_flush, from Postgres 15")
+	}
+	testdb.Exec(t, db, `ALTER TABLE mcp_tasks SET (autovacuum_enabled = off)`, `ALTER TABLE mcp_tasks_parts SET (autovacuum_enabled = off)`)
+	return func() int {
+		testdb.Exec(t, db, `SELECT pg_stat_force_next_flush()`)
+		return testdb.Column[int](t, db, `SELECT sum(pg_stat_get_tuples_returned(oid))::bigint FROM pg_class WHERE relname LIKE '%mcp_tasks%'`)[0]
+	}
+}
+
 func TestPostgresPlans(t *testing.T) {
 	testdb.Each(t, []testdb.Database{testdb.Postgres, testdb.Simple}, func(t *testing.T, d testdb.Database) {
 		db := d.Open(t, d.Create(t))
-		open(t, db)
-		if testdb.Column[int](t, db, `SELECT current_setting('server_version_num')::int`)[0] < 150000 {
-			t.Skip("needs pg_stat_force_next_flush, from Postgres 15")
-		}
-		testdb.Exec(t, db, `ALTER TABLE mcp_tasks SET (autovacuum_enabled = off)`, `ALTER TABLE mcp_tasks_parts SET (autovacuum_enabled = off)`)
-		checkPlans(t, db, "ANALYZE", func() int {
-			testdb.Exec(t, db, `SELECT pg_stat_force_next_flush()`)
-			return testdb.Column[int](t, db, `SELECT sum(pg_stat_get_tuples_returned(oid))::bigint FROM pg_class WHERE relname LIKE '%mcp_tasks%'`)[0]
-		})
+		checkPlans(t, db, "ANALYZE", postgresWork(t, db))
 	})
+}
+
+func TestAProcessWithNoLeaseAlsoNoticesThatTheTablesHaveGrown(t *testing.T) {
+	t.Parallel()
+	db := poolOfOne(t, testdb.Postgres.Open(t, testdb.Postgres.Create(t)))
+	work, store := postgresWork(t, db), open(t, db)
+	task := create(t, store)
+	testdb.Exec(t, db, `ANALYZE mcp_tasks`)
+	read := func(times int) (rows int) {
+		before := work()
+		for range times {
+			get(t, store, task.ID)
+		}
+		return work() - before
+	}
+	read(8)
+	grow(t, db)
+	if rows := read(1); rows < history {
+		t.Fatalf("the test is blind: the plan for a tiny table read only %d rows", rows)
+	}
+	read(64)
+	if rows := read(8); rows > history/4 {
+		t.Errorf("gets still read %d rows", rows)
+	}
 }
 
 func TestMySQLPlans(t *testing.T) {

@@ -22,9 +22,9 @@ type postgres struct {
 	db         *sqldb.DB
 	clock      string
 	growth     atomic.Int64
-	measured   atomic.Pointer[time.Time]
-	plans      sync.Map // planKey to SQL
-	statements sync.Map // shape to SQL
+	measureIn  atomic.Int64 // queries until the tables are measured again
+	plans      sync.Map     // planKey to SQL
+	statements sync.Map     // shape to SQL
 }
 
 func newPostgres(db *sqldb.DB) *postgres {
@@ -41,9 +41,12 @@ func (p *postgres) now() string {
 	return `(SELECT floor(date_part('epoch', statement_timestamp()) * 1000)::bigint)`
 }
 
-// clockColumns measures the tables only now and then, since that opens their files.
+// Measuring the tables costs as much as reading a task. This many queries share that
+// cost, and no more than these can run on a plan that the tables have outgrown.
+const queriesPerMeasure = 64
+
 func (p *postgres) clockColumns() string {
-	if measured := p.measured.Load(); measured != nil && time.Since(*measured) < 100*time.Millisecond {
+	if p.measureIn.Load() > 0 {
 		return p.now() + `, -1`
 	}
 	return p.clock
@@ -52,7 +55,7 @@ func (p *postgres) clockColumns() string {
 func (p *postgres) observe(c clock) {
 	if c.growth >= 0 {
 		p.growth.Store(c.growth)
-		p.measured.Store(new(time.Now()))
+		p.measureIn.Store(queriesPerMeasure)
 	}
 }
 
@@ -65,6 +68,7 @@ type planKey struct {
 // text, and one made for a tiny table scans all of it, however large it gets. So
 // the text changes as the tables grow.
 func (p *postgres) plan(query string) string {
+	p.measureIn.Add(-1)
 	key := planKey{query, p.growth.Load()}
 	text, ok := p.plans.Load(key)
 	if !ok {
@@ -219,7 +223,7 @@ func (p *postgres) lookUp(ctx context.Context, need lookups, snap *snapshot) err
 	}
 	args := []any{services.literal(), owners.literal()}
 	// The counts and the clock come in a row with no ID.
-	selects := []string{`SELECT '', '', '', '', '', 0, '', 0, 0, 0, 0, '', ` + p.clock + `, array_to_string(ARRAY(SELECT (` +
+	selects := []string{`SELECT '', '', '', '', '', 0, '', 0, 0, 0, 0, '', ` + p.clockColumns() + `, array_to_string(ARRAY(SELECT (` +
 		countUnfinished(p, p.db.Tasks(), "a.service", "a.owner") + `) FROM (SELECT unnest(` + textsParam + `) AS service, unnest(?::text[]) AS owner) a), ' ')`}
 	for _, by := range []struct {
 		column string
