@@ -37,7 +37,7 @@ type Options struct {
 	Bus signalbus.Bus
 
 	// PollInterval is how often a process that waits for tasks looks at the
-	// database, in one query for every 10,000. Default 1 s.
+	// database, in one query for every 10,000 if none has changed. Default 1 s.
 	PollInterval time.Duration
 
 	// Logger hears of signals that could not be sent, and of a MySQL server that
