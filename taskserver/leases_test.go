@@ -40,6 +40,27 @@ func (g *gatedTool) completesInOneRun(t *testing.T, store taskstore.TaskStore) {
 	}
 }
 
+// awaitRenewal returns just as the node has renewed its lease.
+func (s *tappedStore) awaitRenewal() {
+	renewed := make(chan struct{})
+	s.injectOnce("Renew", func(_ context.Context, do func() error) error { defer close(renewed); return do() })
+	<-renewed
+	synctest.Wait()
+}
+
+// slowDown makes each call take a round trip.
+func (s *tappedStore) slowDown(t *testing.T, roundTrip time.Duration) {
+	s.inject(func(_ context.Context, _ string, do func() error) error {
+		time.Sleep(roundTrip / 2)
+		defer time.Sleep(roundTrip / 2)
+		return do()
+	})
+	t.Cleanup(func() {
+		s.inject(nil)
+		time.Sleep(roundTrip) // the clock would stand still while Shutdown waits for a call
+	})
+}
+
 func TestDeadNodesTasksAreRecoveredAsItsLeaseEnds(t *testing.T) {
 	t.Parallel()
 	// The last case is more than a page.
@@ -54,6 +75,7 @@ func TestDeadNodesTasksAreRecoveredAsItsLeaseEnds(t *testing.T) {
 			time.Sleep(lived / 2)
 			clockedNode(t, store, safeToRerun, saysDone)
 			time.Sleep(lived / 2)
+			tap.awaitRenewal()
 			tap.die(t)
 			time.Sleep(defaultLease / 2)
 			if len(tool.stopped) > 0 {
@@ -85,40 +107,78 @@ func TestRecoveryTakesAFewRoundTripsHoweverManyTools(t *testing.T) {
 			if err := survivor.tasks.Start(t.Context()); err != nil {
 				t.Fatal(err)
 			}
-			t.Cleanup(func() {
-				tap.inject(nil)
-				time.Sleep(roundTrip) // the clock would stand still while Shutdown waits for a call
-				_ = survivor.stopNow()
-			})
-			tap.inject(func(_ context.Context, _ string, do func() error) error {
-				time.Sleep(roundTrip / 2)
-				defer time.Sleep(roundTrip / 2)
-				return do()
-			})
+			t.Cleanup(func() { _ = survivor.stopNow() })
+			tap.slowDown(t, roundTrip)
 			time.Sleep(defaultLease + offset)
-			dieHolding(t, store, slices.Concat(tools, tools, tools))
+			dieHolding(t, store, "dead", slices.Concat(tools, tools, tools)...)
 			time.Sleep(defaultLease + trips*roundTrip)
-			for _, task := range allStored(t, store) {
-				if task.Attempt != 2 {
-					t.Fatalf("with an offset of %v, not yet run again: %+v", offset, task)
-				}
-			}
+			wantAllRunAgain(t, store)
 		})
 	}
 }
 
 // dieHolding stores a node that has just renewed its lease for the last time, with
 // a re-runnable task of each tool.
-func dieHolding(t *testing.T, store taskstore.TaskStore, tools []string) {
+func dieHolding(t *testing.T, store taskstore.TaskStore, node string, tools ...string) {
 	t.Helper()
-	err := store.Renew(t.Context(), taskstore.Node{ID: "dead", Service: "test"}, defaultLease)
+	err := store.Renew(t.Context(), taskstore.Node{ID: node, Service: "test"}, defaultLease)
 	for i := 0; i < len(tools) && err == nil; i++ {
-		claim := taskstore.Claim{Lease: taskstore.Lease{Node: "dead", Attempt: 1}, Rerunnable: true}
+		claim := taskstore.Claim{Lease: taskstore.Lease{Node: node, Attempt: 1}, Rerunnable: true}
 		_, err = store.Update(t.Context(), taskstore.Everything(), queueTask(t, store, "alice", tools[i], ""), claim)
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+func wantAllRunAgain(t *testing.T, store taskstore.TaskStore) {
+	t.Helper()
+	for _, task := range allStored(t, store) {
+		if task.Attempt != 2 {
+			t.Fatalf("not yet run again: %+v", task)
+		}
+	}
+}
+
+func TestNodesThatDieDuringARescueAreNext(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		store := memstore.New()
+		_, tap := clockedNode(t, store, safeToRerun, saysDone)
+		time.Sleep(defaultLease + time.Second)
+		for _, node := range []string{"first", "second", "third"} {
+			dieHolding(t, store, node, "work")
+			time.Sleep(time.Second)
+		}
+		resume := make(chan struct{})
+		tap.injectOnce("Recover", func(_ context.Context, do func() error) error { <-resume; return do() })
+		time.Sleep(defaultLease)
+		close(resume)
+		synctest.Wait()
+		wantAllRunAgain(t, store)
+	})
+}
+
+func TestNodeRecoversOthersOneLeaseAfterItsOutage(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		store := memstore.New()
+		dieHolding(t, store, "dead", "work")
+		time.Sleep(2 * defaultLease)
+		_, tap := clockedNode(t, store, safeToRerun, saysDone)
+		tap.unplug()
+		time.Sleep(defaultLease)
+		// A slow first renewal puts the later ones out of step with the wait.
+		back := make(chan struct{})
+		tap.injectOnce("Renew", func(_ context.Context, do func() error) error {
+			time.Sleep(time.Second)
+			defer close(back)
+			return do()
+		})
+		<-back
+		time.Sleep(defaultLease + time.Millisecond)
+		wantAllRunAgain(t, store)
+	})
 }
 
 func TestHealthyNodesRenewFourTimesInALease(t *testing.T) {
@@ -128,6 +188,11 @@ func TestHealthyNodesRenewFourTimesInALease(t *testing.T) {
 		_, tap := clockedNode(t, store, nil, saysDone)
 		time.Sleep(time.Second)
 		clockedNode(t, store, nil, saysDone)
+		hasty := newHost(t, store, taskserver.Options{Lease: time.Second})
+		if err := hasty.tasks.Start(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = hasty.stopNow() })
 		if time.Sleep(10 * defaultLease); tap.count("Renew") != 1+40 {
 			t.Errorf("%d renewals in ten leases", tap.count("Renew"))
 		}

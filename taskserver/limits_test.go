@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -248,7 +249,8 @@ func TestBusyToolDoesNotHoldUpOthers(t *testing.T) {
 func TestClaimsRotateAmongOwners(t *testing.T) {
 	t.Parallel()
 	served := make(chan string, 16)
-	h := newHost(t, nil, taskserver.Options{MaxRunning: 1}).tool("work", nil, func(ctx context.Context, _ *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+	tap := tapStore(nil)
+	h := newHost(t, tap, taskserver.Options{MaxRunning: 1}).tool("work", nil, func(ctx context.Context, _ *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		served <- taskserver.CallerFrom(ctx).UserID
 		return text("done"), nil
 	})
@@ -263,6 +265,47 @@ func TestClaimsRotateAmongOwners(t *testing.T) {
 	if want := strings.Fields("a b c a b a a"); !slices.Equal(order, want) {
 		t.Errorf("served %v, want %v", order, want)
 	}
+	if loaded := tap.count("Parts"); loaded != len(order) {
+		t.Errorf("%d calls were loaded: tasks raced for the slot", loaded)
+	}
+}
+
+// An unreadableStore cannot load the parts of one task.
+type unreadableStore struct {
+	taskstore.TaskStore
+	id string
+}
+
+func (s unreadableStore) Parts(ctx context.Context, t *taskstore.Task, names ...string) (map[string][]byte, error) {
+	if t.ID == s.id {
+		return nil, errors.New("could not read block")
+	}
+	return s.TaskStore.Parts(ctx, t, names...)
+}
+
+func TestUnreadableTaskHoldsUpNoOtherToolOrOwner(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		store := memstore.New()
+		damaged := queueTask(t, store, "alice", "b", "")
+		for _, tool := range strings.Fields("a a a b b c c") {
+			queueTask(t, store, "bob", tool, "")
+		}
+		h := newHost(t, unreadableStore{store, damaged}, taskserver.Options{})
+		for _, tool := range strings.Fields("a b c") {
+			h.tool(tool, &taskserver.ToolOptions{Concurrency: 1}, saysDone)
+		}
+		if err := h.tasks.Start(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = h.stopNow() })
+		time.Sleep(10 * time.Second)
+		for _, task := range allStored(t, store) {
+			if task.Finished() == (task.ID == damaged) {
+				t.Errorf("%s's task of tool %s is %s", task.Owner, task.Tool, task.Status)
+			}
+		}
+	})
 }
 
 func TestStartNamesWhatIsWrong(t *testing.T) {

@@ -73,9 +73,7 @@ func (c *claimer) round(ctx context.Context) error {
 			ofTool = min(ofTool, 1) // so that the oldest gets the slot, if there is only one
 		}
 		if ofTool > 0 {
-			if more, err = c.turn(ctx, tool, min(ofTool, claimPage)); err != nil {
-				return err
-			}
+			more = c.turn(ctx, tool, min(ofTool, claimPage))
 		}
 		if more {
 			toolBacklog[tool] = true
@@ -96,10 +94,7 @@ func (c *claimer) claimShortQueue(ctx context.Context) (needTurns bool, _ error)
 	queue = slices.DeleteFunc(queue, func(t *taskstore.Task) bool { return !c.Tools.MayHave(t.Tool) || c.hasDeclined(t) })
 	for len(queue) > 0 {
 		now, later := c.uncontested(queue)
-		gone, _, err := c.claimEach(ctx, now)
-		if err != nil {
-			return true, err
-		}
+		gone, _, _ := c.claimEach(ctx, now) // what fails is left to turns
 		left -= gone
 		queue = slices.DeleteFunc(later, func(t *taskstore.Task) bool { return !c.met[t.Tool] })
 	}
@@ -138,22 +133,23 @@ func (c *claimer) queuedTools(ctx context.Context) (tools []string, _ error) {
 	}
 }
 
-// turn claims up to want of a tool's tasks, and reports whether more may wait.
-func (c *claimer) turn(ctx context.Context, tool string, want int) (more bool, _ error) {
+// turn claims up to want of a tool's tasks, and reports whether more may wait. An error
+// ends only this turn, since it may come of one damaged task.
+func (c *claimer) turn(ctx context.Context, tool string, want int) (more bool) {
 	// From the owner after the last one served, and then once from the start.
 	for after := c.lastOwner[tool]; ; {
 		limit := want + len(c.declined[tool]) // reaches past those, however many
 		page, err := c.list(ctx, taskstore.Queued{Tool: tool, AfterOwner: after}, limit)
 		if err != nil {
-			return false, err
+			return false
 		}
 		exhausted := len(page) < limit
 		if want, err = c.claimFrom(ctx, page, want); want == 0 || err != nil {
-			return err == nil, err
+			return err == nil
 		}
 		if exhausted {
 			if after == (taskstore.Owner{}) {
-				return false, nil
+				return false
 			}
 			after = taskstore.Owner{}
 		}
@@ -179,7 +175,7 @@ func (c *claimer) hasDeclined(t *taskstore.Task) bool { return !c.declined[t.Too
 
 // claimEach claims the tasks at once. It says how many have left the queue, for this
 // node or another, and whether any found no slot.
-func (c *claimer) claimEach(ctx context.Context, tasks []*taskstore.Task) (gone int, full bool, _ error) {
+func (c *claimer) claimEach(ctx context.Context, tasks []*taskstore.Task) (gone int, full bool, failure error) {
 	for i, err := range each(tasks, func(t *taskstore.Task) error { return c.claim(ctx, t) }) {
 		switch t := tasks[i]; {
 		case errors.Is(err, errDeclined):
@@ -193,10 +189,10 @@ func (c *claimer) claimEach(ctx context.Context, tasks []*taskstore.Task) (gone 
 			gone, c.met[t.Tool] = gone+1, true
 			c.lastTool, c.lastOwner[t.Tool] = t.Tool, t.Owner
 		default:
-			return gone, full, err
+			failure, c.lastOwner[t.Tool] = err, t.Owner
 		}
 	}
-	return gone, full, nil
+	return gone, full, failure
 }
 
 func (c *claimer) claim(ctx context.Context, t *taskstore.Task) error {

@@ -18,7 +18,7 @@ type heartbeat struct {
 	// By the store's clock, which also runs while this machine sleeps.
 	last       time.Time // zero after a failure
 	graceUntil time.Time
-	leaseEnds  map[string]time.Time // by node; those after the last renewal
+	leaseEnds  map[string]time.Time // of the peers that have missed a renewal
 
 	lastSeen time.Time // by this machine's clock: a moment after last
 }
@@ -69,7 +69,7 @@ func (h *heartbeat) renew(ctx context.Context) error {
 		for _, tool := range n.Tools {
 			tools[tool] = true
 		}
-		if h.leaseEnds[n.ID] = n.ExpiresAt; n.ID == r.id {
+		if n.ID == r.id {
 			h.last = n.RenewedAt
 		}
 	}
@@ -80,16 +80,28 @@ func (h *heartbeat) renew(ctx context.Context) error {
 		return nil // it has run out already, so this node has been away
 	}
 
-	// A node that was not listed may have died since the renewal, and is kept till the next.
-	maps.DeleteFunc(h.leaseEnds, func(_ string, end time.Time) bool { return !end.After(h.last) })
+	h.noteOverdue(nodes)
 	if h.last.Sub(previous) > r.Lease*6/10 {
 		h.graceUntil = h.last.Add(r.Lease)
 	}
 	select {
-	case h.beats <- beat{at: h.last, steady: !h.last.Before(h.graceUntil)}:
-	default: // recovery is still busy, and must not hold up renewals
+	case <-h.beats: // recovery is still busy, and must not hold up renewals
+	default:
 	}
+	h.beats <- beat{at: h.last, steady: !h.last.Before(h.graceUntil)}
 	return nil
+}
+
+// noteOverdue keeps a peer that is no longer listed until a renewal has come after
+// its end: it may have run out between the last one and the listing.
+func (h *heartbeat) noteOverdue(live []taskstore.Node) {
+	maps.DeleteFunc(h.leaseEnds, func(_ string, end time.Time) bool { return !end.After(h.last) })
+	for _, n := range live {
+		delete(h.leaseEnds, n.ID)
+		if h.last.Sub(n.RenewedAt) > n.ExpiresAt.Sub(n.RenewedAt)/3 {
+			h.leaseEnds[n.ID] = n.ExpiresAt
+		}
+	}
 }
 
 // untilRescue is how long after the last renewal another could first find tasks to take.
