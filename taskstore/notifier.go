@@ -125,8 +125,9 @@ func (n *Notifier) refresh(name string) {
 }
 
 // Flush waits until the signals for past commits have been sent or given up on,
-// or ctx ends. If nothing is watched, it also waits until the notifier has let go
-// of the bus and the database. A process calls it before it closes those.
+// or ctx ends. If nothing is watched, it also waits until the notifier has closed its
+// subscription and stopped reading. A process calls it before it closes the bus and
+// the database.
 func (n *Notifier) Flush(ctx context.Context) {
 	n.publisher.flush(ctx)
 	n.mu.Lock()

@@ -58,5 +58,6 @@ var checks = []check{
 	{"RecoversFromCut", recoversFromCut},
 	{"StartsDuringOutage", startsDuringOutage},
 	{"RecoversFromSilence", recoversFromSilence},
+	{"PublishGivesUpOnSilence", publishGivesUpOnSilence},
 	{"NeverWaitsForDeadNetwork", neverWaitsForDeadNetwork},
 }

@@ -28,6 +28,7 @@ const (
 	noWakeOnReconnect flaw = "does not wake after reconnecting"
 	hidesOutage       flaw = "reports success in an outage"
 	noHeartbeat       flaw = "does not notice silence"
+	publishHangs      flaw = "never gives up a Publish"
 	addWaits          flaw = "waits for the network in Add"
 )
 
@@ -90,6 +91,11 @@ func (b *memoryBus) reconnect() {
 
 func (b *memoryBus) Publish(_ context.Context, topics ...string) error {
 	b.mu.Lock()
+	if restored := b.restored; restored != nil && b.flaw == publishHangs {
+		b.mu.Unlock()
+		<-restored
+		return nil
+	}
 	defer b.mu.Unlock()
 	if b.down && b.flaw != hidesOutage {
 		return errors.New("down")
@@ -201,6 +207,7 @@ func TestBrokenBusFails(t *testing.T) {
 		noWakeOnReconnect: "RecoversFromCut",
 		hidesOutage:       "StartsDuringOutage",
 		noHeartbeat:       "RecoversFromSilence",
+		publishHangs:      "PublishGivesUpOnSilence",
 		addWaits:          "NeverWaitsForDeadNetwork",
 	} {
 		t.Run(string(flaw), func(t *testing.T) {

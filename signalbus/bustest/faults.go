@@ -60,6 +60,23 @@ func recoversFromSilence(t testing.TB, f Fixture) {
 	w.ExpectDelivery(publisher, topics...)
 }
 
+func publishGivesUpOnSilence(t testing.TB, f Fixture) {
+	need(t, f.Blackhole, f.Restore)
+	bus := f.NewBus()
+	expectSignal(t, bus, []string{"t"}, Watch(t, bus, "t"))
+	f.Blackhole()
+	defer f.Restore()
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	returned := make(chan error, 1)
+	go func() { returned <- bus.Publish(ctx, "t") }()
+	select {
+	case <-returned:
+	case <-time.After(patience):
+		t.Fatalf("Publish had not returned %v after its deadline", patience)
+	}
+}
+
 func neverWaitsForDeadNetwork(t testing.TB, f Fixture) {
 	need(t, f.Blackhole, f.Restore)
 	bus := f.NewBus()
