@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"strconv"
 	"time"
 
@@ -128,6 +129,7 @@ func answerBeside(other *sampler, user *caller, store taskstore.TaskStore) (*sam
 	if err != nil {
 		return nil, err
 	}
+	runtime.GC()
 	time.Sleep(thinkingTime)
 	answer := taskstore.Answer{Answers: map[int][]byte{1: []byte(`{"action":"accept","content":{"go":true}}`)}}
 	answers := &sampler{sample: func(i int) error {

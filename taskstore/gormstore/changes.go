@@ -44,8 +44,10 @@ func (s *Store) outdated(ctx context.Context, ids []string, known map[string]int
 	from, args := s.engine.tasksByID(ids)
 	var id string
 	var revision int64
-	err := s.engine.query(ctx, `SELECT t.id, t.revision FROM `+from, args, func(rows *sql.Rows) error {
-		err := rows.Scan(&id, &revision)
+	c := clock{growth: -1}
+	defer func() { s.engine.observe(c) }()
+	err := s.engine.query(ctx, `SELECT t.id, t.revision, `+s.engine.clockColumns()+` FROM `+from, args, func(rows *sql.Rows) error {
+		err := rows.Scan(&id, &revision, &c.now, &c.growth)
 		current[id] = revision <= known[id]
 		return err
 	})

@@ -167,25 +167,31 @@ func TestPostgresPlans(t *testing.T) {
 
 func TestAProcessWithNoLeaseAlsoNoticesThatTheTablesHaveGrown(t *testing.T) {
 	t.Parallel()
-	db := poolOfOne(t, testdb.Postgres.Open(t, testdb.Postgres.Create(t)))
-	work, store := postgresWork(t, db), open(t, db)
-	task := create(t, store)
-	testdb.Exec(t, db, `ANALYZE mcp_tasks`)
-	read := func(times int) (rows int) {
-		before := work()
-		for range times {
-			get(t, store, task.ID)
+	for _, watched := range []int{1, 70} {
+		db := poolOfOne(t, testdb.Postgres.Open(t, testdb.Postgres.Create(t)))
+		work, store := postgresWork(t, db), open(t, db)
+		known := map[string]int64{}
+		for range watched {
+			known[create(t, store).ID] = 1
 		}
-		return work() - before
-	}
-	read(8)
-	grow(t, db)
-	if rows := read(1); rows < history {
-		t.Fatalf("the test is blind: the plan for a tiny table read only %d rows", rows)
-	}
-	read(64)
-	if rows := read(8); rows > history/4 {
-		t.Errorf("gets still read %d rows", rows)
+		testdb.Exec(t, db, `ANALYZE mcp_tasks`)
+		poll := func(times int) (rows int) {
+			before := work()
+			for range times {
+				_, err := store.Changes(t.Context(), known)
+				check(t, err)
+			}
+			return work() - before
+		}
+		poll(70)
+		grow(t, db)
+		if rows := poll(2); rows < history {
+			t.Fatalf("the test is blind: the plan for a tiny table read only %d rows", rows)
+		}
+		poll(64)
+		if rows := poll(8); rows > history/4 {
+			t.Errorf("polls of %d tasks still read %d rows", watched, rows)
+		}
 	}
 }
 

@@ -41,8 +41,8 @@ func (p *postgres) now() string {
 	return `(SELECT floor(date_part('epoch', statement_timestamp()) * 1000)::bigint)`
 }
 
-// Measuring the tables costs as much as reading a task. This many queries share that
-// cost, and no more than these can run on a plan that the tables have outgrown.
+// Measuring the tables costs as much as reading a task. So it is done at each renewal,
+// and otherwise by the first read of a task after this many queries.
 const queriesPerMeasure = 64
 
 func (p *postgres) clockColumns() string {
