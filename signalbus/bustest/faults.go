@@ -71,7 +71,8 @@ func publishGivesUpOnSilence(t testing.TB, f Fixture) {
 	returned := make(chan error, 1)
 	go func() { returned <- bus.Publish(ctx, "t") }()
 	select {
-	case <-returned:
+	case err := <-returned:
+		t.Logf("Publish returned %v", err) // nil is allowed: a bus need not wait for a reply
 	case <-time.After(patience):
 		t.Fatalf("Publish had not returned %v after its deadline", patience)
 	}
