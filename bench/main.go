@@ -26,6 +26,7 @@ var (
 	roundTime = flag.Duration("time", 1500*time.Millisecond, "length of a round")
 	few       = flag.Int("few", 10_000, "rows in a table before it is measured, and tasks running or waiting at once")
 	many      = flag.Int("many", 1_000_000, "rows in a large table")
+	pause     = flag.Duration("pause", 5*time.Millisecond, "idle time before each answer and each commit in wake")
 	chart     = flag.String("chart", "", "also draw the comparisons with peers in this SVG file")
 )
 

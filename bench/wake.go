@@ -18,8 +18,6 @@ const (
 	wakeSamples = 100
 	// The two sides take turns of this many samples, since a disk's speed drifts.
 	wakeTurn = 20
-	// Both sides pause this long before each sample, so both start from idle.
-	wakePause = 5 * time.Millisecond
 	// A person takes longer than this to answer, and the waiter has subscribed by then.
 	thinkingTime = 100 * time.Millisecond
 )
@@ -34,7 +32,7 @@ func takeTurns(sides ...*sampler) error {
 	for first := 0; first < wakeSamples; first += wakeTurn {
 		for _, s := range sides {
 			for i := first; i < first+wakeTurn; i++ {
-				time.Sleep(wakePause)
+				time.Sleep(*pause)
 				s.began[i] = time.Now()
 				if err := s.sample(i); err != nil {
 					return err
