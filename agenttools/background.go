@@ -95,7 +95,7 @@ func (c *Collection) callInBackground(ctx context.Context, t *Tool, arguments js
 		return nil, err
 	}
 	j := c.startJob(ctx, jobKey{user: user}, t, func(ctx context.Context, opts *taskclient.CallOptions) (*mcp.CallToolResult, error) {
-		return t.run(ctx, arguments, opts)
+		return c.run(ctx, t.params(arguments), opts)
 	})
 	c.mu.Unlock()
 

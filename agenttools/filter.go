@@ -14,7 +14,8 @@ type ToolFilter struct {
 	Exclude []string
 }
 
-func (f ToolFilter) keeps(name string) bool {
+// Keeps reports whether the tool of that name passes the filter.
+func (f ToolFilter) Keeps(name string) bool {
 	excluded := slices.ContainsFunc(f.Exclude, func(pattern string) bool {
 		matched, _ := path.Match(pattern, name) // a malformed pattern is only a name
 		return matched || pattern == name
@@ -32,5 +33,5 @@ func (c *Collection) keeps(t *Tool) bool {
 		own = server.Tools
 	}
 	chosen := ToolFilter{Include: c.opts.Select, Exclude: c.opts.Exclude}
-	return own.keeps(t.Source.Name) && chosen.keeps(t.Source.Name) && (c.opts.Filter == nil || c.opts.Filter(t))
+	return own.Keeps(t.Source.Name) && chosen.Keeps(t.Source.Name) && (c.opts.Filter == nil || c.opts.Filter(t))
 }

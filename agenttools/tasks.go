@@ -3,7 +3,6 @@ package agenttools
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -25,15 +24,14 @@ func (c *Collection) taskOptions() *taskclient.Options {
 
 // run sends the call once. If the connection is lost after it became a task, run
 // follows the task on a new one.
-func (t *Tool) run(ctx context.Context, arguments json.RawMessage, opts *taskclient.CallOptions) (res *mcp.CallToolResult, err error) {
-	c := t.collection
+func (c *Collection) run(ctx context.Context, params *mcp.CallToolParams, opts *taskclient.CallOptions) (res *mcp.CallToolResult, err error) {
 	err = c.useUnbound(ctx, func(ctx context.Context, conn *connection) (err error) {
 		if conn.transport == nil { // Close does not close a borrowed session, so it must end the context
 			var release context.CancelFunc
 			ctx, release = c.whileOpen(ctx)
 			defer release()
 		}
-		res, err = conn.call(ctx, t.params(arguments), opts)
+		res, err = conn.call(ctx, params, opts)
 		return err
 	})
 	task, isTask := errors.AsType[*taskclient.Error](err)
@@ -44,7 +42,7 @@ func (t *Tool) run(ctx context.Context, arguments json.RawMessage, opts *taskcli
 		onRetry(ctx, err, 0)
 	}
 	res, err = c.follow(ctx, task.Handle, opts)
-	if errors.Is(err, context.Canceled) && !c.taskOptions().Call.KeepOnCancel {
+	if errors.Is(err, context.Canceled) && !cmp.Or(opts, &c.taskOptions().Call).KeepOnCancel {
 		ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
 		defer stop()
 		if failure := c.cancel(ctx, task.Handle); failure != nil {

@@ -97,7 +97,7 @@ func (t *Tool) call(ctx context.Context, arguments json.RawMessage, also func(*t
 	case c.opts.Background:
 		return c.callInBackground(ctx, t, arguments)
 	}
-	return t.finish(t.run(ctx, arguments, t.callOptions(ctx, taskclient.CallOptions{OnProgress: also})))
+	return t.finish(t.collection.run(ctx, t.params(arguments), t.callOptions(ctx, taskclient.CallOptions{OnProgress: also})))
 }
 
 // Start is [Tool.Call], but returns as soon as the server has made a task of the

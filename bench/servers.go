@@ -38,7 +38,7 @@ func textResult(text string) *mcp.CallToolResult {
 func ourServer(spec childSpec) (http.Handler, error) {
 	var store taskstore.TaskStore = memstore.New()
 	if spec.Database.DSN != "" {
-		bus, err := dburl.OpenBus(spec.Redis, "", nil)
+		bus, err := dburl.OpenBus(spec.Redis, "", "", nil)
 		if err != nil {
 			return nil, err
 		}

@@ -75,7 +75,7 @@ func wakeSuite(l *lab) ([]row, error) {
 	if _, err := startMany(connected, *few, "ask"); err != nil {
 		return nil, err
 	}
-	bus, err := dburl.OpenBus(redis.URL, "", nil)
+	bus, err := dburl.OpenBus(redis.URL, "", "", nil)
 	if err != nil {
 		return nil, err
 	}

@@ -171,12 +171,12 @@ func TestTheBusStopsARunningToolAtOnce(t *testing.T) {
 			t.Parallel()
 			_, address := seed.Open(t, testdb.Postgres)
 			busURL := open(t)
-			bus, err := dburl.OpenBus(busURL, address, slog.New(slog.DiscardHandler))
+			bus, err := dburl.OpenBus(busURL, "staging", address, slog.New(slog.DiscardHandler))
 			must(t, err)
 			store, err := gormstore.New(testdb.Postgres.Open(t, address), &gormstore.Options{Bus: bus, PollInterval: time.Hour})
 			must(t, err)
 			n := startNode(t, store)
-			sh := shell{t: t, env: []string{envToken + "=alice", envDB + "=" + address}}
+			sh := shell{t: t, env: []string{envToken + "=alice", envDB + "=" + address, envBusPrefix + "=staging"}}
 
 			p := sh.start("call", n.url, "hold")
 			id := strings.TrimPrefix(p.log.await(t, "\n"), "task ")

@@ -19,10 +19,7 @@ import (
 	"github.com/mcptasks/mcptasks/taskclient"
 )
 
-const (
-	envToken       = "MCPTASKS_TOKEN"
-	connectTimeout = 30 * time.Second
-)
+const connectTimeout = 30 * time.Second
 
 // clientFlags are the flags of the commands that connect to a server.
 type clientFlags struct {

@@ -22,11 +22,12 @@ import (
 )
 
 const (
-	envDB     = "MCPTASKS_DB"
-	envTable  = "MCPTASKS_TABLE"
-	envSchema = "MCPTASKS_SCHEMA"
-	envBus    = "MCPTASKS_BUS"
-	envKeys   = "MCPTASKS_KEYS"
+	envDB        = "MCPTASKS_DB"
+	envTable     = "MCPTASKS_TABLE"
+	envSchema    = "MCPTASKS_SCHEMA"
+	envBus       = "MCPTASKS_BUS"
+	envBusPrefix = "MCPTASKS_BUS_PREFIX"
+	envKeys      = "MCPTASKS_KEYS"
 
 	flushTimeout = 5 * time.Second
 )
@@ -43,7 +44,7 @@ func (s *setting) define(cmd *cobra.Command, name, env, usage string) {
 func (s *setting) value() string { return strings.TrimSpace(cmp.Or(s.flag, os.Getenv(s.env))) }
 
 // A database is the flags that say where tasks are kept.
-type database struct{ address, table, schema, bus, keys setting }
+type database struct{ address, table, schema, bus, busPrefix, keys setting }
 
 func databaseFlags(cmd *cobra.Command) *database {
 	d := new(database)
@@ -51,6 +52,7 @@ func databaseFlags(cmd *cobra.Command) *database {
 	d.table.define(cmd, "table", envTable, "the tasks table's `name`, if not mcp_tasks")
 	d.schema.define(cmd, "schema", envSchema, "the tables' schema, by `name`")
 	d.bus.define(cmd, "bus", envBus, "tell nodes of changes at once: a redis:// `URL`, or postgres")
+	d.busPrefix.define(cmd, "bus-prefix", envBusPrefix, "the `prefix` that the servers gave their bus, if any")
 	d.keys.define(cmd, "keys", envKeys, "the store's encryption keys in `HEX`, separated by commas")
 	_ = cmd.MarkPersistentFlagFilename("db") // it exists
 	return d
@@ -90,16 +92,7 @@ func (d *database) useStore(ctx context.Context, db *gorm.DB, use func(taskstore
 	} else if state.Version == 0 {
 		return errors.New("this database has no tables of tasks: check --db, --table and --schema, or run 'mcptasks migrate up'")
 	}
-	keys, err := dburl.ParseKeys(d.keys.value())
-	if err != nil {
-		return exitError{exitUsage, err}
-	}
-	redislog.Disable() // the store reports a dead bus once, and Redis would at every try
-	bus, err := dburl.OpenBus(d.bus.value(), d.address.value(), slog.Default())
-	if err != nil {
-		return exitError{exitUsage, err}
-	}
-	store, err := gormstore.New(db, &gormstore.Options{Table: d.table.value(), Schema: d.schema.value(), Bus: bus, Keys: keys})
+	store, err := d.openStore(db)
 	if err != nil {
 		return err
 	}
@@ -108,4 +101,18 @@ func (d *database) useStore(ctx context.Context, db *gorm.DB, use func(taskstore
 	defer cancel()
 	store.Notifier().Flush(ctx)
 	return err
+}
+
+// openStore opens the store, with its keys and its bus, on a database that has been migrated.
+func (d *database) openStore(db *gorm.DB) (*gormstore.Store, error) {
+	keys, err := dburl.ParseKeys(d.keys.value())
+	if err != nil {
+		return nil, exitError{exitUsage, err}
+	}
+	redislog.Disable() // the store reports a dead bus once, and Redis would at every try
+	bus, err := dburl.OpenBus(d.bus.value(), d.busPrefix.value(), d.address.value(), slog.Default())
+	if err != nil {
+		return nil, exitError{exitUsage, err}
+	}
+	return gormstore.New(db, &gormstore.Options{Table: d.table.value(), Schema: d.schema.value(), Bus: bus, Keys: keys})
 }

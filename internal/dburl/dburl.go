@@ -15,7 +15,6 @@ import (
 	"github.com/redis/go-redis/v9"
 	"gorm.io/driver/mysql"
 	"gorm.io/driver/postgres"
-	"gorm.io/driver/sqlite"
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
@@ -50,7 +49,7 @@ func open(address string, create bool) (*gorm.DB, error) {
 		}
 		dialector = mysql.New(mysql.Config{Conn: pool})
 	case sqldb.SQLite:
-		dialector = sqlite.Open(address)
+		dialector = openSQLite(address)
 		if _, err := os.Stat(sqliteFile(address)); !create && errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("SQLite database %q: %w", sqliteFile(address), fs.ErrNotExist)
 		}
@@ -70,8 +69,8 @@ func open(address string, create bool) (*gorm.DB, error) {
 }
 
 // OpenBus opens a redis:// URL, or "postgres" for LISTEN/NOTIFY on the database.
-// It returns nil for "".
-func OpenBus(bus, database string, log *slog.Logger) (signalbus.Bus, error) {
+// It returns nil for "". An empty prefix is the bus's default.
+func OpenBus(bus, prefix, database string, log *slog.Logger) (signalbus.Bus, error) {
 	switch bus = strings.TrimSpace(bus); bus {
 	case "":
 		return nil, nil
@@ -83,12 +82,12 @@ func OpenBus(bus, database string, log *slog.Logger) (signalbus.Bus, error) {
 		if dialect != sqldb.Postgres {
 			return nil, errors.New("the postgres bus needs a Postgres database")
 		}
-		return pgbus.New(address, &pgbus.Options{Logger: log})
+		return pgbus.New(address, &pgbus.Options{Prefix: prefix, Logger: log})
 	}
 	opts, err := redis.ParseURL(bus)
 	if err != nil || strayAt.MatchString(bus) {
 		// Not err, which may quote the password.
 		return nil, errors.New(`the bus must be "postgres" or a valid redis:// URL`)
 	}
-	return redisbus.New(redis.NewClient(opts), &redisbus.Options{Logger: log}), nil
+	return redisbus.New(redis.NewClient(opts), &redisbus.Options{Prefix: prefix, Logger: log}), nil
 }

@@ -53,7 +53,7 @@ func TestErrorsHoldNoPassword(t *testing.T) {
 	if files, _ := os.ReadDir("."); len(files) > 0 {
 		t.Errorf("a mistyped URL made the file %s", files[0].Name())
 	}
-	if _, err := dburl.OpenBus("redis://:secret%zz@"+host, "", nil); err == nil || strings.Contains(err.Error(), "secret") {
+	if _, err := dburl.OpenBus("redis://:secret%zz@"+host, "", "", nil); err == nil || strings.Contains(err.Error(), "secret") {
 		t.Errorf("the bus: got %v", err)
 	}
 }

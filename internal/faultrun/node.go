@@ -39,7 +39,7 @@ func (s nodeSettings) openStore(process string, log *slog.Logger) (store *gormst
 		return nil, nil, err
 	}
 	pool, poolErr := db.DB()
-	bus, busErr := dburl.OpenBus(s.Bus, s.BusDatabase, log)
+	bus, busErr := dburl.OpenBus(s.Bus, "", s.BusDatabase, log)
 	if err := errors.Join(poolErr, busErr); err != nil {
 		return nil, nil, err
 	}

@@ -91,7 +91,7 @@ func openStore(ctx context.Context) (taskstore.TaskStore, error) {
 	if err := migrations.Up(ctx, db, nil); err != nil {
 		return nil, err
 	}
-	signals, err := dburl.OpenBus(*bus, *database, slog.Default())
+	signals, err := dburl.OpenBus(*bus, "", *database, slog.Default())
 	if err != nil {
 		return nil, err
 	}
