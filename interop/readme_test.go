@@ -3,7 +3,7 @@ package interop
 import (
 	"bufio"
 	"errors"
-	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,83 +12,94 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 )
 
-// readmeBlock returns the README's first code block in a language that holds text.
-func readmeBlock(t *testing.T, language, text string) string {
+// codeBlocks returns a page's code blocks in one language.
+func codeBlocks(t *testing.T, page, language string) (blocks []string) {
 	t.Helper()
-	readme, err := os.ReadFile("../README.md")
-	if err != nil {
-		t.Fatal(err)
+	text, err := os.ReadFile(filepath.Join("..", page))
+	must.Succeed(t, err)
+	for _, block := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
+		blocks = append(blocks, block[1])
 	}
-	for _, block := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(readme), -1) {
-		if strings.Contains(block[1], text) {
-			return block[1]
+	return blocks
+}
+
+// readmeInstall returns the README's commands that get the library.
+func readmeInstall(t *testing.T) string {
+	t.Helper()
+	for _, block := range codeBlocks(t, "README.md", "sh") {
+		if strings.Contains(block, "go get") {
+			return block
 		}
 	}
-	t.Fatalf("the README has no %s block with %q", language, text)
+	t.Fatal("the README has no block with go get")
 	return ""
 }
 
-func TestReadmeExcerptIsFromItsProgram(t *testing.T) {
-	rest := readmeBlock(t, "go", "package main")
-	for line := range strings.Lines(readmeBlock(t, "go", "taskserver.New")) {
-		code, _, _ := strings.Cut(line, "//")
-		var found bool
-		if _, rest, found = strings.Cut(rest, strings.TrimSpace(code)); !found {
-			t.Fatalf("the complete program lacks this line, or has it out of order: %s", line)
-		}
+func TestTutorialInASeparateModule(t *testing.T) {
+	t.Parallel()
+	shell, dir, repo := testenv.Need(t, "sh", "install a POSIX shell"), t.TempDir(), snapshot(t)
+	for _, block := range codeBlocks(t, "docs/tutorial.md", "go") { // a later stage replaces an earlier one's file
+		name, _, _ := strings.Cut(strings.TrimPrefix(block, "// "), "\n")
+		quick := strings.ReplaceAll(block, "time.After(time.Second)", "time.After(time.Millisecond)")
+		must.Succeed(t, os.WriteFile(filepath.Join(dir, name), []byte(quick), 0o644))
+	}
+	// Our go.sum stands in for the checksum database, which needs the network.
+	script := `go mod init deployer; git -C "$SNAPSHOT" show main:go.sum >go.sum` + "\n" + readmeInstall(t) + "go get .\ngo build\n"
+	run(t, dir, append(privateGoEnv(t), "SNAPSHOT="+repo, "MCPTASKS_GIT=file://"+repo), shell, "-ec", script)
+
+	first, client, _ := startTutorialNode(t, dir)
+	id := client.Start(t, "deploy", testrig.Object{})
+	client.Await(t, id, "input_required")
+	must.Succeed(t, first.Process.Kill())
+
+	second, client, log := startTutorialNode(t, dir)
+	client.Answer(t, id, testrig.Object{})
+	if got := client.Text(t, id); got != "Deployed." {
+		t.Errorf("the task's result is %q", got)
+	}
+	must.Succeed(t, second.Process.Signal(os.Interrupt))
+	logged, err := io.ReadAll(log)
+	must.Succeed(t, errors.Join(err, second.Wait()))
+	if text := string(logged); strings.Contains(text, "building") || !strings.Contains(text, "rolling out") {
+		t.Errorf("the second node should have run only the second step, and logged:\n%s", text)
 	}
 }
 
-func TestReadmeInASeparateModule(t *testing.T) {
-	t.Parallel()
-	shell := testenv.Need(t, "sh", "install a POSIX shell")
-	host := t.TempDir()
-	program := strings.ReplaceAll(readmeBlock(t, "go", "package main"), "127.0.0.1:8080", "127.0.0.1:0")
-	if err := os.WriteFile(filepath.Join(host, "main.go"), []byte(program), 0o644); err != nil {
-		t.Fatal(err)
-	}
-	// Our go.sum stands in for the checksum database, which needs the network.
-	script := `go mod init example.com/host; git -C "$SNAPSHOT" show main:go.sum >go.sum` + "\n" +
-		readmeBlock(t, "sh", "go get") + "go get .\ngo build -o host .\n"
-	repo := snapshot(t)
-	run(t, host, append(privateGoEnv(t), "SNAPSHOT="+repo, "MCPTASKS_GIT=file://"+repo), shell, "-ec", script)
-
-	cmd := exec.CommandContext(patientContext(t), filepath.Join(host, "host"))
-	cmd.Dir, cmd.Stderr = host, t.Output()
-	stdout, err := cmd.StdoutPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() {
-		if err := errors.Join(cmd.Process.Signal(os.Interrupt), cmd.Wait()); err != nil {
-			t.Errorf("after Ctrl-C: %v", err)
+// startTutorialNode returns the process, a client of it, and the rest of its log.
+func startTutorialNode(t *testing.T, dir string) (*exec.Cmd, testrig.Client, io.Reader) {
+	cmd := exec.CommandContext(patientContext(t), filepath.Join(dir, "deployer"), "127.0.0.1:0")
+	cmd.Dir = dir
+	stderr, err := cmd.StderrPipe()
+	must.Succeed(t, err)
+	must.Succeed(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Wait() }) // the test's context has killed it
+	for log := bufio.NewReader(stderr); ; {
+		line, err := log.ReadString('\n')
+		must.Succeed(t, err)
+		t.Log(line)
+		if _, url, found := strings.Cut(line, " serves "); found {
+			return cmd, testrig.Client{URL: strings.TrimSpace(url), Token: "alice"}, log
 		}
-	}()
-	var client testrig.Client
-	if _, err := fmt.Fscanln(bufio.NewReader(stdout), &client.URL, &client.Token); err != nil {
-		t.Fatalf("the program printed no URL and token: %v", err)
-	}
-	if got := client.Text(t, client.Start(t, "export", testrig.Object{"year": 2026})); got != "Exported 2026." {
-		t.Errorf("the task's result is %q", got)
 	}
 }
 
 // The user's git settings, such as signing and hooks, do not apply.
-var plainGitEnv = []string{"GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_CONFIG_NOSYSTEM=1"}
+var plainGitEnv = []string{
+	"GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_CONFIG_NOSYSTEM=1",
+	"GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=test@example.com", "GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=test@example.com",
+}
 
 // snapshot commits the working tree to a new repository, so that uncommitted
 // changes are tested too, and returns its path.
 func snapshot(t *testing.T) string {
 	git, repo := testenv.Need(t, "git", "install git"), t.TempDir()
 	run(t, repo, plainGitEnv, git, "init", "-q", "--bare", "-b", "main")
-	inTree := []string{"--git-dir", repo, "--work-tree", ".", "-c", "user.name=test", "-c", "user.email=test@example.com"}
+	inTree := []string{"--git-dir", repo, "--work-tree", "."}
 	run(t, "..", plainGitEnv, git, append(inTree, "add", ".")...)
 	run(t, "..", plainGitEnv, git, append(inTree, "commit", "-qm", "Snapshot")...)
 	return repo

@@ -2,8 +2,8 @@ module github.com/mcptasks/mcptasks/agenttools/einotools
 
 go 1.26.0
 
-// The library is required at the lowest version there is, so that a program can
-// choose any. Programs ignore this replacement.
+// Programs ignore this replacement. .ci/release sets the version of the library
+// that they get, which before the first release is a placeholder.
 replace github.com/mcptasks/mcptasks => ../..
 
 require github.com/mcptasks/mcptasks v0.0.0-00010101000000-000000000000
