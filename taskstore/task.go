@@ -96,7 +96,8 @@ type Task struct {
 	TooOld bool
 
 	// Outcome is the result of a Completed task or the error of a Failed one,
-	// which is nil if Message is all there is. Only [TaskStore.Get] sets it.
+	// which is nil if Message is all there is. [TaskStore.Get] sets it, and a store
+	// may give a small one to [Notifier.Committed], which spares watchers a read.
 	Outcome []byte
 
 	// ReadAt is the store's time when it returned this value. It is not stored.

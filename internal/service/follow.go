@@ -106,6 +106,10 @@ func (f *Feed) offer(e *followed, t *taskstore.Task) {
 	if t == nil {
 		t = vanished(e.latest)
 	}
+	if len(f.queue) > 1 && t.Outcome != nil && CheckFound(t) == nil { // the consumer is behind
+		t = new(*t)
+		t.Outcome = nil
+	}
 	e.latest, e.over = t, t.Finished()
 	if !e.queued && f.followed != nil {
 		e.queued, f.queue = true, append(f.queue, e)

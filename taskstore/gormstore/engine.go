@@ -131,6 +131,7 @@ type pendingRow struct {
 	// revisions out again.
 	baseAt int64
 	taskstore.Write
+	committed *taskstore.Task // see [Store.asRead]
 }
 
 // hasNewTask reports whether a key that is taken may be one of ours. If not, it is a fault,

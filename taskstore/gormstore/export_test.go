@@ -30,6 +30,9 @@ func (s *Store) HoldWrites() (queued func(n int), release func()) {
 	return func(n int) { until(func() bool { return b.waiting.Len() >= n }) }, sync.OnceFunc(func() { go b.drain(b.arrived) })
 }
 
+// JoinPatiently has reads wait for an update however slow the machine is.
+func (s *Store) JoinPatiently() { s.updating.maxWait = time.Hour }
+
 // AfterCommit calls do after the next commit, whose error it gives.
 func (s *Store) AfterCommit(do func() error) { s.engine = &hooked{s.engine, do} }
 

@@ -66,6 +66,9 @@ func (s *Store) Peek(ctx context.Context, scope taskstore.Scope, id string) (t *
 	if !taskstore.ValidID(id) {
 		return nil, 0, taskstore.ErrNotFound
 	}
+	if t := s.updating.join(ctx, scope, id); t != nil && scope.Finds(t) {
+		return t, len(t.Outcome), nil
+	}
 	op := &readOp{request: newRequest(ctx, 0), id: id}
 	asked := time.Now()
 	if err := s.reads.do(op); err != nil {

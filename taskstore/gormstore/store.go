@@ -7,7 +7,8 @@
 //
 // Writes are committed in groups: those that arrive while a commit is under way
 // share a later one, and each caller is answered once its own is durable. A lone
-// write waits for nothing. Reads are grouped likewise.
+// write waits for nothing. Reads are grouped likewise, and a read of a task that this
+// store is updating waits briefly for that commit.
 package gormstore
 
 import (
@@ -63,6 +64,7 @@ type Store struct {
 	notifier *taskstore.Notifier
 	writes   batcher[*writeOp]
 	updates  batcher[*writeOp]
+	updating updatesInFlight
 	writers  atomic.Int32
 	cache    headerCache
 	clock    clockEstimate
@@ -93,6 +95,7 @@ func New(db *gorm.DB, opts *Options) (*Store, error) {
 	}
 	s := &Store{db: pool, keys: keys, skips: newSkipLog(opts), loads: newTurns[taskstore.Owner](), queries: newTurns[taskstore.Scope]()}
 	s.writes = batcher[*writeOp]{run: measured(opts.MeterProvider, "write", s.commitBatch)}
+	s.updating = updatesInFlight{maxWait: maxJoinWait, byID: map[string]*writeOp{}}
 	s.updates = batcher[*writeOp]{run: s.writes.run}
 	s.reads = batcher[*readOp]{run: measured(opts.MeterProvider, "read", s.readBatch)}
 	s.notifier = taskstore.NewNotifier(s.changes,

@@ -1,12 +1,14 @@
 package gormstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/mcptasks/mcptasks/internal/backoff"
@@ -25,6 +27,10 @@ type writeOp struct {
 	result  *taskstore.Task
 	refusal error
 	row     *pendingRow // whose commit the result or refusal depends on
+
+	// For the reads that join it.
+	sent      atomic.Bool     // some try may have reached the database
+	committed *taskstore.Task // see [Store.asRead]
 
 	cached      bool // this try used a cached header, and did not read the row
 	conflicts   int
@@ -45,7 +51,9 @@ func (s *Store) Create(ctx context.Context, n taskstore.NewTask) (*taskstore.Tas
 		return nil, err
 	}
 	for {
-		t, err := s.write(&writeOp{request: newRequest(ctx, n.Size()), id: n.ID, create: &n})
+		op := &writeOp{request: newRequest(ctx, n.Size()), id: n.ID, create: &n}
+		op.owner = n.Owner
+		t, err := s.write(op)
 		if err != nil || t.ID == n.ID || taskstore.Everything().Finds(t) {
 			return t, err
 		}
@@ -65,7 +73,11 @@ func (s *Store) Update(ctx context.Context, scope taskstore.Scope, id string, c 
 	if !taskstore.ValidID(id) {
 		return nil, taskstore.ErrNotFound
 	}
-	return s.write(&writeOp{request: newRequest(ctx, taskstore.Size(c)), id: id, scope: scope, change: c})
+	op := &writeOp{request: newRequest(ctx, taskstore.Size(c)), id: id, scope: scope, change: c}
+	op.owner, _ = scope.Owner()
+	s.updating.add(op)
+	defer s.updating.remove(op)
+	return s.write(op)
 }
 
 // manyWriters is how many concurrent writers make a second connection worth having.
@@ -81,9 +93,6 @@ func (s *Store) batcherFor(op *writeOp) *batcher[*writeOp] {
 }
 
 func (s *Store) write(op *writeOp) (*taskstore.Task, error) {
-	if op.owner, _ = op.scope.Owner(); op.create != nil {
-		op.owner = op.create.Owner
-	}
 	s.writers.Add(1)
 	defer s.writers.Add(-1)
 	if err := s.batcherFor(op).do(op); err != nil {
@@ -155,7 +164,8 @@ func (s *Store) tryCommit(ctx context.Context, ops []*writeOp) error {
 	for _, r := range rows {
 		if written[r.Task.ID] {
 			s.cache.put(r.Task)
-			s.notifier.Committed(r.Task)
+			r.committed = s.asRead(r)
+			s.notifier.Committed(cmp.Or(r.committed, r.Task))
 		}
 	}
 	for _, op := range ops {
@@ -166,6 +176,9 @@ func (s *Store) tryCommit(ctx context.Context, ops []*writeOp) error {
 			s.notifier.Committed(op.result) // the earlier try may have committed, and told nobody
 			op.finish(nil)
 		default:
+			if op.row != nil {
+				op.committed = op.row.committed
+			}
 			op.finish(op.refusal)
 		}
 	}
@@ -245,6 +258,7 @@ func decide(ops []*writeOp, snap *snapshot, keys *taskstore.Keyring) []*pendingR
 		d.add(&pendingRow{base: t.Revision, baseAt: t.UpdatedAt.UnixMilli(), Write: taskstore.Write{Task: t}})
 	}
 	for _, op := range ops {
+		op.sent.Store(true)
 		op.result, op.row, op.refusal = nil, nil, nil
 		var r *pendingRow
 		switch {
