@@ -84,8 +84,8 @@ func memorySuite(l *lab) ([]row, error) {
 		return nil, err
 	}
 	return []row{
-		{work: fmt.Sprintf("Memory with %s running tasks", figure(float64(*few))), ours: &running.series, theirs: &peer.series, must: 1, goal: 0.5, lowerWins: true, peer: true},
-		{work: "The same, ours on 2026-07-28", ours: &modern.series, theirs: &peer.series, must: 1, goal: 0.5, lowerWins: true, peer: true},
+		{work: fmt.Sprintf("Memory with %s running tasks", figure(float64(*few))), ours: &running.series, theirs: &peer.series, must: 0.8, goal: 0.5, lowerWins: true, peer: true},
+		{work: "The same, ours on 2026-07-28", ours: &modern.series, theirs: &peer.series, must: 0.8, goal: 0.5, lowerWins: true, peer: true},
 		{work: fmt.Sprintf("Node memory with %s parked tasks", figure(float64(*many))), ours: &parked.series, theirs: &none.series, must: 1.2, goal: 1.05, lowerWins: true},
 	}, nil
 }

@@ -19,7 +19,10 @@ import (
 
 // Each has the tools "work", which returns at once, and "hold", which runs until
 // it is cancelled. All answer in plain JSON, which is mcp-go's way and the cheaper.
-var servers = map[string]func(childSpec) (http.Handler, error){"ours": ourServer, "mcp-go": peerServer, "sdk": bareServer, "sleeper": sleepServer}
+var servers = map[string]func(childSpec) (http.Handler, error){
+	"ours": ourServer, "mcp-go": peerServer, "sdk": bareServer, "sleeper": sleepServer,
+	"awaiter": awaitServer, "dbos": dbosServer, "bare waiter": bareWaiter,
+}
 
 // requireToken is the same for all: the token is the user.
 var requireToken = auth.RequireBearerToken(func(_ context.Context, token string, _ *http.Request) (*auth.TokenInfo, error) {

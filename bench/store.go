@@ -154,11 +154,16 @@ func compareStores(l *lab, d dialect) ([]row, error) {
 		return nil, err
 	}
 	lifecycles := fmt.Sprintf("Store lifecycles, %d callers, %s", callers, d)
+	// Against River, plain GORM and tuned GORM.
+	must, goal := [3]float64{10, 6, 3}, [3]float64{20, 10, 5}
+	if d == onSQLite {
+		must, goal = [3]float64{20, 7, 5}, [3]float64{50, 15, 10}
+	}
 	return []row{
-		{work: lifecycles, ours: &ours.series, theirs: &river.series, must: 8, goal: 20, peer: true},
-		{work: lifecycles, ours: &ours.series, theirs: &plain.series, must: 6, goal: 10, peer: true},
+		{work: lifecycles, ours: &ours.series, theirs: &river.series, must: must[0], goal: goal[0], peer: true},
+		{work: lifecycles, ours: &ours.series, theirs: &plain.series, must: must[1], goal: goal[1], peer: true},
 		{work: lifecycles, ours: &ours.series, theirs: &untouched.series},
-		{work: lifecycles, ours: &ours.series, theirs: &tuned.series, must: 3, goal: 5, peer: true},
+		{work: lifecycles, ours: &ours.series, theirs: &tuned.series, must: must[2], goal: goal[2], peer: true},
 		{work: fmt.Sprintf("Store lifecycles, 1 caller, %s", d), ours: &alone.series, theirs: &plainAlone.series, must: 1, goal: 1.5, peer: true},
 		{work: fmt.Sprintf("Store gets, %d callers, %s", callers, d), ours: &gets.series, theirs: &plainGets.series, must: 2.5, goal: 5, peer: true},
 	}, nil

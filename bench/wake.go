@@ -7,141 +7,117 @@ import (
 	"strconv"
 	"time"
 
-	"gorm.io/gorm"
-
-	"github.com/mcptasks/mcptasks/internal/dburl"
 	"github.com/mcptasks/mcptasks/internal/testkit/localserver"
-	"github.com/mcptasks/mcptasks/taskstore"
 )
 
 const (
-	wakeSamples = 100
-	// The two sides take turns of this many samples, since a disk's speed drifts.
+	wakeSamples = 60
+	// The sides take turns of this many samples, since a disk's speed drifts.
 	wakeTurn = 20
 	// A person takes longer than this to answer, and the waiter has subscribed by then.
-	thinkingTime = 100 * time.Millisecond
+	thinkingTime = 200 * time.Millisecond
 )
 
-// A sampler is one side of the comparison, and when its samples began and ended.
-type sampler struct {
-	sample       func(i int) error
-	began, ended [wakeSamples]time.Time
+// A wakeSide is one way for this process to wake a waiter in another.
+type wakeSide struct {
+	series
+	begin   func() (id string, _ error)
+	wake    func(id string) error
+	wokenAt func(id string) (unixNanoseconds string, _ error)
 }
 
-func takeTurns(sides ...*sampler) error {
-	for first := 0; first < wakeSamples; first += wakeTurn {
-		for _, s := range sides {
-			for i := first; i < first+wakeTurn; i++ {
-				time.Sleep(*pause)
-				s.began[i] = time.Now()
-				if err := s.sample(i); err != nil {
-					return err
-				}
-				s.ended[i] = time.Now()
-			}
+// timeWakes gives each side its median of each round, from the call of wake until the waiter goes on.
+func timeWakes(sides ...*wakeSide) error {
+	for round := range *rounds + 1 {
+		medians, err := wakeRound(sides)
+		if err != nil {
+			return err
+		}
+		for s := 0; round > 0 && s < len(sides); s++ { // the first warms up
+			sides[s].add(medians[s])
 		}
 	}
 	return nil
 }
 
-func (s *sampler) medianMilliseconds() float64 {
-	took := make([]float64, wakeSamples)
-	for i := range took {
-		took[i] = s.ended[i].Sub(s.began[i]).Seconds() * 1000
+func wakeRound(sides []*wakeSide) (medians []float64, err error) {
+	ids, began := make([][wakeSamples]string, len(sides)), make([][wakeSamples]time.Time, len(sides))
+	for s, side := range sides {
+		for i := range wakeSamples {
+			if ids[s][i], err = side.begin(); err != nil {
+				return nil, err
+			}
+		}
 	}
-	return median(took)
+	runtime.GC()
+	time.Sleep(thinkingTime)
+	for first := 0; first < wakeSamples; first += wakeTurn {
+		for s, side := range sides {
+			for i := first; i < first+wakeTurn; i++ {
+				time.Sleep(*pause)
+				began[s][i] = time.Now()
+				if err := side.wake(ids[s][i]); err != nil {
+					return nil, err
+				}
+			}
+		}
+	}
+	time.Sleep(*pause)
+	for s, side := range sides {
+		took := make([]float64, wakeSamples)
+		for i, id := range ids[s] {
+			text, err := side.wokenAt(id)
+			if err != nil {
+				return nil, err
+			}
+			nanoseconds, err := strconv.ParseInt(text, 10, 64)
+			if err != nil {
+				return nil, err
+			}
+			took[i] = time.Unix(0, nanoseconds).Sub(began[s][i]).Seconds() * 1000
+		}
+		medians = append(medians, median(took))
+	}
+	return medians, nil
 }
 
-// wakeSuite times an answer from the start of its write, in this process, to the
-// return of Elicit in a node in another, while many other tasks wait there.
 func wakeSuite(l *lab) ([]row, error) {
-	db, err := l.newDatabase(onPostgres)
-	if err != nil {
-		return nil, err
-	}
 	redis, err := localserver.Redis(context.Background())
 	if err != nil {
 		return nil, err
 	}
 	l.later(redis.Stop)
-	node, err := l.startChild(childSpec{Server: "ours", Database: db, Redis: redis.URL})
-	if err != nil {
-		return nil, err
-	}
-	connected, err := l.dial(node, extension, callers)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := startMany(connected, *few, "ask"); err != nil {
-		return nil, err
-	}
-	bus, err := dburl.OpenBus(redis.URL, "", "", nil)
-	if err != nil {
-		return nil, err
-	}
-	store, closeStore, err := db.openStore(bus)
-	if err != nil {
-		return nil, err
-	}
-	l.later(closeStore)
-
-	_, pool, err := db.open(gorm.Config{})
-	if err != nil {
-		return nil, err
-	}
-	l.later(func() { _ = pool.Close() })
-	if _, err := pool.Exec(`CREATE TABLE floor (id int PRIMARY KEY, n int); INSERT INTO floor VALUES (1, 0)`); err != nil {
-		return nil, err
-	}
-	commits := &sampler{sample: func(i int) error {
-		_, err := pool.Exec(`UPDATE floor SET n = $1 WHERE id = 1`, i)
-		return err
-	}}
-
-	wake, commit := &series{name: "ours", unit: " ms"}, &series{name: "one Postgres commit", unit: " ms"}
-	for round := range *rounds + 1 {
-		answers, err := answerBeside(commits, connected[0], store)
-		if err != nil {
-			return nil, err
+	var answers, bare, overRedis, overPostgres, peer *wakeSide
+	err = l.scoped(func() (err error) {
+		if answers, err = l.ourAnswers(redis.URL); err != nil {
+			return err
 		}
-		if round > 0 { // the first warms up
-			wake.add(answers.medianMilliseconds())
-			commit.add(commits.medianMilliseconds())
+		if bare, err = l.bareWakes(redis.URL); err != nil {
+			return err
 		}
-	}
-	work := fmt.Sprintf("Answer to waiter across nodes, %s others waiting", figure(float64(*few)))
-	return []row{{work: work, ours: wake, theirs: commit, must: 2.5, goal: 2, lowerWins: true}}, nil
-}
-
-// answerBeside starts tasks that ask the first user, and answers them in turns with other.
-func answerBeside(other *sampler, user *caller, store taskstore.TaskStore) (*sampler, error) {
-	ctx := context.Background()
-	owner, _ := taskstore.User(userName(0))
-	scope := taskstore.OwnedBy(service, owner)
-	ids, err := startMany([]*caller{user}, wakeSamples, "ask")
-	for i := 0; i < len(ids) && err == nil; i++ {
-		if _, err = user.await(ids[i]); err == nil {
-			_, err = store.Get(ctx, scope, ids[i]) // as tasks/update does, to check the answer
-		}
-	}
+		return timeWakes(answers, bare)
+	})
 	if err != nil {
 		return nil, err
 	}
-	runtime.GC()
-	time.Sleep(thinkingTime)
-	answer := taskstore.Answer{Answers: map[int][]byte{1: []byte(`{"action":"accept","content":{"go":true}}`)}}
-	answers := &sampler{sample: func(i int) error {
-		_, err := store.Update(ctx, scope, ids[i], answer)
-		return err
-	}}
-	err = takeTurns(answers, other)
-	for i := 0; i < len(ids) && err == nil; i++ {
-		var text string
-		var nanoseconds int64
-		if text, err = user.text(ids[i]); err == nil {
-			nanoseconds, err = strconv.ParseInt(text, 10, 64)
-			answers.ended[i] = time.Unix(0, nanoseconds)
-		}
+	if overRedis, err = l.ourSignals(redis.URL); err != nil {
+		return nil, err
 	}
-	return answers, err
+	if overPostgres, err = l.ourSignals("postgres"); err != nil {
+		return nil, err
+	}
+	if peer, err = l.dbosSignals(); err != nil {
+		return nil, err
+	}
+	if err := timeWakes(overRedis, overPostgres, peer); err != nil {
+		return nil, err
+	}
+	return []row{
+		{work: "Signal to waiter across nodes, through Redis", ours: &overRedis.series, theirs: &peer.series, goal: 0.5, lowerWins: true, peer: true},
+		{work: "The same, ours through Postgres alone", ours: &overPostgres.series, theirs: &peer.series, goal: 0.5, lowerWins: true, peer: true},
+		{
+			work: fmt.Sprintf("Answer to waiter across nodes, %s others waiting", figure(float64(*few))),
+			ours: &answers.series, theirs: &bare.series, must: 1.4, goal: 1.1, lowerWins: true,
+		},
+	}, nil
 }
