@@ -2,13 +2,10 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net/url"
-	"strings"
+	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
@@ -18,151 +15,124 @@ import (
 const questionHelp = `Progress, questions and the task's output go to standard error, and the result to
 standard output. Answers are read from standard input, one line for each field.`
 
-func (a *app) callCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "call URL TOOL [JSON]",
-		Short: "Call a tool, answer its questions and print its result",
-		Long:  "Call a tool with a JSON object of arguments. Ctrl-C cancels its task.\n\n" + questionHelp,
-		Example: `  mcptasks call http://localhost:8080/mcp deploy '{"version": "1.2"}'
-  handle=$(mcptasks call --detach http://localhost:8080/mcp report)`,
-		Args: cobra.RangeArgs(2, 3),
-	}
-	flags := addClientFlags(cmd)
-	detach := cmd.Flags().Bool("detach", false, "print a handle for 'wait' as soon as there is a task")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx := cmd.Context()
-		server, err := parseServer(args[0])
-		if err != nil {
-			return err
-		}
-		arguments, err := parseArguments(strings.Join(args[2:], ""))
-		if err != nil {
-			return err
-		}
-		talk := a.newConversation()
-		session, err := a.connect(ctx, server, flags, talk.clientOptions())
-		if err != nil {
-			return err
-		}
-		defer session.Close()
+// cancelTimeout bounds cancelling the task of a command that is on its way out.
+const cancelTimeout = 3 * time.Second
 
-		params := &mcp.CallToolParams{Name: args[1], Arguments: arguments}
-		if *detach {
-			return a.detach(ctx, detachedCall{session, server, flags, talk}, params)
-		}
-		result, err := session.Call(ctx, params, talk.callOptions())
-		talk.end()
-		return a.finishCall(ctx, server, result, err)
-	}
-	return cmd
+// A toolCall is a call or a wait, with what to do at its end.
+type toolCall struct {
+	*client
+	saveIn *saveDirectory
+	keep   bool // an interrupt leaves the task running
 }
 
-// finishCall is [app.finish] for a call, whose task an interrupt cancels.
-func (a *app) finishCall(ctx context.Context, server *url.URL, result *mcp.CallToolResult, err error) error {
-	task, isTask := errors.AsType[*taskclient.Error](err)
-	switch {
-	case !isTask || ctx.Err() == nil:
-		return a.finish(server, result, err)
-	case task.Err == context.Canceled && err == task: //nolint:errorlint // wrapped, it says that cancelling failed
-		return fmt.Errorf("interrupted, and task %s is cancelled", task.Handle.TaskID)
+func (a *app) callCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "call [URL] TOOL [JSON | @FILE | -] [-- COMMAND...]",
+		Short: "Call a tool, answer its questions and print its result",
+		Long: "Call a tool with a JSON object of arguments: on the line, in a file, or on standard\n" +
+			"input. Ctrl-C cancels its task.\n\n" + serverHelp + "\n\n" + questionHelp,
+		Example: `  mcptasks call http://localhost:8080/mcp deploy '{"version": "1.2"}'
+  mcptasks call render @scene.json --save out -- npx some-server
+  mcptasks call --config mcp.json --server reports export
+  handle=$(mcptasks call --detach http://localhost:8080/mcp report)`,
 	}
-	return err
+	flags, saveIn := a.addClientFlags(cmd), saveFlag(cmd)
+	detach := cmd.Flags().Bool("detach", false, "print a handle for 'wait' as soon as there is a task")
+	keep := cmd.Flags().Bool("keep", false, "leave the task running at Ctrl-C")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		t, rest, err := flags.target(cmd, args)
+		switch {
+		case err != nil:
+			return err
+		case len(rest) == 0 || len(rest) > 2:
+			return usagef("give the tool's name, and then its arguments as one JSON object quoted for the shell")
+		case !t.offers(rest[0]):
+			return fmt.Errorf("%s switches off the tool %q", flags.config, rest[0])
+		}
+		arguments, err := a.readArguments(cmd.Context(), append(rest, "")[1])
+		if err != nil {
+			return err
+		}
+		if err := saveIn.create(); err != nil {
+			return err
+		}
+		params := &mcp.CallToolParams{Name: rest[0], Arguments: arguments}
+		return a.withClient(cmd.Context(), flags, t, func(ctx context.Context, c *client) error {
+			call := toolCall{c, saveIn, *keep}
+			if *detach {
+				return call.detach(ctx, params)
+			}
+			result, err := c.server.CallTool(ctx, params, c.talk.callOptions())
+			return call.finish(ctx, result, err)
+		})
+	}
+	return cmd
 }
 
 func (a *app) waitCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "wait HANDLE",
-		Short:   "Follow a task to its end, answer its questions and print its result",
-		Long:    "Follow the task whose handle 'call --detach' printed. Ctrl-C leaves it running.\n\n" + questionHelp,
-		Example: `  mcptasks wait "$handle"`,
-		Args:    cobra.ExactArgs(1),
+		Use:   "wait HANDLE [-- COMMAND...]",
+		Short: "Follow a task to its end, answer its questions and print its result",
+		Long:  "Follow a task. Ctrl-C leaves it running.\n\n" + handleHelp + "\n\n" + serverHelp + "\n\n" + questionHelp,
+		Example: `  mcptasks wait "$handle"
+  mcptasks wait "$id" --config mcp.json --server reports`,
 	}
-	flags := addClientFlags(cmd)
+	flags, saveIn := a.addClientFlags(cmd), saveFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		server, handle, err := parseHandle(args[0])
+		t, handle, err := flags.task(cmd, args)
 		if err != nil {
 			return err
 		}
-		talk := a.newConversation()
-		session, err := a.connect(cmd.Context(), server, flags, talk.clientOptions())
-		if err != nil {
+		if err := saveIn.create(); err != nil {
 			return err
 		}
-		defer session.Close()
-		result, err := session.Wait(cmd.Context(), handle, talk.callOptions())
-		talk.end()
-		return a.finish(server, result, err)
+		return a.withClient(cmd.Context(), flags, t, func(ctx context.Context, c *client) error {
+			result, err := c.server.WaitTask(ctx, handle, c.talk.callOptions())
+			return toolCall{c, saveIn, true}.finish(ctx, result, err)
+		})
 	}
 	return cmd
 }
 
-func parseArguments(text string) (json.RawMessage, error) {
-	if text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")); text == "" {
-		text = "{}"
+// finish prints the result, or else says how to resume a task that may still be running.
+func (c toolCall) finish(ctx context.Context, result *mcp.CallToolResult, err error) error {
+	c.talk.end()
+	if err == nil {
+		return c.printResult(ctx, result)
 	}
-	const want = `the arguments must be one JSON object, quoted for the shell, as in '{"name": "value"}'`
-	var arguments json.RawMessage
-	if err := json.Unmarshal([]byte(text), &arguments); err != nil {
-		return nil, usagef("%s: %v", want, err)
-	}
-	if text[0] != '{' {
-		return nil, usagef(want)
-	}
-	return arguments, nil
-}
-
-// finish prints the result of a call, or explains its error.
-func (a *app) finish(server *url.URL, result *mcp.CallToolResult, err error) error {
-	if err != nil {
-		return explainCallError(server, err)
-	}
-	if err := a.print(result, func(p *page) { describeResult(p, result) }); err != nil {
-		return err
-	}
-	if result.IsError {
-		return exitError{exitTaskFailed, errors.New("the tool reported an error")}
-	}
-	return nil
-}
-
-// explainCallError words err for a person, with how to resume a task that may still be running.
-func explainCallError(server *url.URL, err error) error {
-	code := exitCodeOf(err)
 	task, isTask := errors.AsType[*taskclient.Error](err)
-	if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok && !isTask && refusal.Code == jsonrpc.CodeInvalidParams {
-		return fmt.Errorf("the server refused the call: %s", refusal.Message) // without the SDK's layers
-	}
-	if !isTask || code == exitTaskFailed || code == exitNotFound {
+	switch code := exitCodeOf(err); {
+	case !isTask && ctx.Err() != nil:
+		c.notef("The server has named no task for this call, so there is nothing to resume.")
 		return err
+	case !isTask, code == exitTaskFailed, code == exitNotFound:
+		return err
+	case errors.Is(ctx.Err(), context.Canceled) && !c.keep:
+		return c.cancelInterrupted(ctx, task.Handle)
 	}
-	if unanswered, ok := errors.AsType[answerError](err); ok {
-		err = unanswered // without the advice to programmers
-	} else if errors.Is(err, context.Canceled) {
-		err = errors.New("interrupted")
-	}
-	return exitError{code, fmt.Errorf("%w\nThe task was not cancelled. Resume with: mcptasks wait %s", err, shellQuote(formatHandle(server, task.Handle.TaskID)))}
+	return resumableError{err, c.resumeCommand(task.Handle.TaskID)}
 }
 
-func describeResult(p *page, result *mcp.CallToolResult) {
-	line := func(text string) { p.printf("%s\n", strings.TrimSuffix(text, "\n")) }
-	binary := func(kind string, data []byte) { p.printf("[%s, %d bytes: use --json]\n", kind, len(data)) }
-	for _, content := range result.Content {
-		switch c := content.(type) {
-		case *mcp.TextContent:
-			line(c.Text)
-		case *mcp.ImageContent:
-			binary(c.MIMEType, c.Data)
-		case *mcp.AudioContent:
-			binary(c.MIMEType, c.Data)
-		case *mcp.ResourceLink:
-			line(c.URI)
-		default:
-			encoded, _ := json.Marshal(c) // it was decoded from JSON
-			line(string(encoded))
-		}
+// cancelInterrupted says how to resume first, since a second Ctrl-C ends the process at once.
+func (c toolCall) cancelInterrupted(ctx context.Context, h taskclient.Handle) error {
+	c.noteResume("Cancelling the task. If it goes on, resume with:", c.resumeCommand(h.TaskID))
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
+	defer cancel()
+	task, err := c.cancel(ctx, h)
+	switch {
+	case err != nil:
+		err = fmt.Errorf("interrupted, and the task may still be running, as cancelling it failed: %w", withoutURL(err))
+	case task.Status == taskclient.Cancelled:
+		err = fmt.Errorf("interrupted, and task %s is cancelled; --keep would have left it running", oneLine(h.TaskID))
+	default:
+		err = fmt.Errorf("interrupted, and the task's status is %s", task.Status)
 	}
-	if len(result.Content) == 0 && result.StructuredContent != nil {
-		encoded, _ := json.Marshal(result.StructuredContent)
-		line(string(encoded))
+	return exitError{exitInterrupted, err}
+}
+
+func (c toolCall) resumeCommand(taskID string) string {
+	if c.saveIn.path == "" {
+		return c.client.resumeCommand(taskID)
 	}
+	return c.client.resumeCommand(taskID, "--save", absolute(c.saveIn.path))
 }

@@ -1,124 +1,167 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
-	"github.com/mcptasks/mcptasks/taskclient"
+	"github.com/mcptasks/mcptasks/agenttools"
+	"github.com/mcptasks/mcptasks/internal/ops"
+	"github.com/mcptasks/mcptasks/internal/wire"
 )
 
-const connectTimeout = 30 * time.Second
+const (
+	connectTimeout = time.Minute // a launcher such as npx may have to download the server
+	retryFor       = 5 * time.Minute
+)
 
-// clientFlags are the flags of the commands that connect to a server.
+// clientFlags are the flags of the commands that are a client of one server.
 type clientFlags struct {
-	token, protocol string
-	logMessages     bool
+	*serverFlags
+	timeout timeLimit
 }
 
-func addClientFlags(cmd *cobra.Command) *clientFlags {
-	f := new(clientFlags)
-	cmd.Flags().StringVar(&f.token, "token", "", "bearer token (default $"+envToken+", which other users cannot see in ps)")
-	cmd.Flags().StringVar(&f.protocol, "protocol", "", "speak only this protocol version, such as 2025-11-25")
-	cmd.Flags().BoolVar(&f.logMessages, "log-messages", false, "print every message sent and received to standard error")
+func (a *app) addClientFlags(cmd *cobra.Command) *clientFlags {
+	f := &clientFlags{serverFlags: addServerFlags(cmd)}
+	f.missing = func(name string) (string, error) { return a.askSecret(cmd.Context(), name) }
+	cmd.Flags().Var(&f.timeout, "timeout", "stop waiting for the server after this `time`, such as 90s; a task keeps running")
 	return f
 }
 
-func parseServer(text string) (*url.URL, error) {
-	server, err := url.Parse(strings.TrimSpace(text))
-	if err != nil || server.Scheme != "http" && server.Scheme != "https" || server.Host == "" {
-		// Not err, which may quote part of a password.
-		return nil, usagef("the server's URL must be valid and start with http:// or https://, as in http://localhost:8080/mcp")
+// A timeLimit is a duration, or a number of seconds as curl takes it. Zero is no limit.
+type timeLimit time.Duration
+
+func (l *timeLimit) Set(text string) error {
+	limit, err := time.ParseDuration(text)
+	if err != nil && strings.Trim(text, "0123456789.") == "" {
+		limit, err = time.ParseDuration(text + "s")
 	}
-	return server, nil
-}
-
-// withoutSecrets returns server in a form that may be printed.
-func withoutSecrets(server *url.URL) *url.URL {
-	public := *server
-	public.User = nil
-	query := public.Query()
-	for name := range query {
-		if secretParameter.MatchString(name) {
-			query.Del(name)
-			public.RawQuery = query.Encode()
-		}
+	if err != nil || limit < 0 {
+		return errors.New("give a time such as 90s, 15m or 2h")
 	}
-	return &public
+	*l = timeLimit(limit)
+	return nil
 }
 
-// formatHandle joins a server and a task ID, as URL#ID. It is readable so that
-// whoever is given one can see where their token will go.
-func formatHandle(server *url.URL, taskID string) string {
-	handle := withoutSecrets(server)
-	handle.Fragment = taskID
-	return handle.String()
-}
-
-func parseHandle(text string) (*url.URL, taskclient.Handle, error) {
-	server, err := parseServer(text)
-	if err != nil || server.Fragment == "" {
-		return nil, taskclient.Handle{}, usagef("a handle is what 'call --detach' prints: the server's URL, '#' and the task's ID")
+func (l *timeLimit) String() string {
+	if *l == 0 {
+		return "0" // which help leaves out
 	}
-	handle := taskclient.Handle{TaskID: server.Fragment}
-	server.Fragment = ""
-	return server, handle, nil
+	return ops.Duration(time.Duration(*l))
 }
 
-// credentials is an HTTP transport that authenticates. The SDK follows no redirect
-// to another origin, so they reach only the one server.
-type credentials struct {
-	user   *url.Userinfo
-	token  string
-	status atomic.Int32 // of the latest response to a POST
-}
+func (*timeLimit) Type() string { return "duration" }
 
-func (c *credentials) RoundTrip(req *http.Request) (*http.Response, error) {
-	req = req.Clone(req.Context())
-	if c.token != "" {
-		req.Header.Set("Authorization", "Bearer "+c.token)
-	} else if c.user != nil {
-		password, _ := c.user.Password()
-		req.SetBasicAuth(c.user.Username(), password)
+// target is [serverFlags.targets] for a command that talks to one server.
+func (f *clientFlags) target(cmd *cobra.Command, args []string) (*target, []string, error) {
+	targets, rest, err := f.targets(cmd, args)
+	if err != nil {
+		return nil, nil, err
 	}
+	if len(targets) > 1 {
+		return nil, nil, usagef("%s has several servers: choose one of %v with --server", f.config, targets)
+	}
+	return targets[0], rest, nil
+}
+
+// A client is a command's connection to its server. It connects on first use, and again
+// if the server goes away.
+type client struct {
+	*app
+	flags  *clientFlags
+	target *target
+	server *agenttools.Collection
+	talk   *conversation
+
+	stderr   *lineWriter  // of a child
+	status   atomic.Int32 // of the latest response to a POST
+	answered atomic.Bool  // some POST has succeeded
+	lost     atomic.Bool  // an outage has been reported, and its end has not
+}
+
+// withClient calls use with a client, and a context that ends at --timeout.
+func (a *app) withClient(ctx context.Context, flags *clientFlags, t *target, use func(context.Context, *client) error) error {
+	c := a.newClient(flags, t)
+	defer c.close()
+	if flags.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(flags.timeout))
+		defer cancel()
+	}
+	return c.explain(ctx, use(ctx, c))
+}
+
+func (a *app) newClient(flags *clientFlags, t *target) *client {
+	c := &client{app: a, flags: flags, target: t, talk: a.newConversation()}
+	// Marked, so that no line can pass for the command's own words.
+	c.stderr = &lineWriter{each: func(line string) { a.notef("server: %s", line) }}
+	var server agenttools.Server
+	switch named := t.server.(type) {
+	case *agenttools.HTTP:
+		own := *named
+		own.Client = &http.Client{Transport: c}
+		server = &own
+	case *agenttools.Command:
+		own := *named
+		own.Stderr = c.stderr
+		server = &own
+	}
+	tasks := flags.sessionOptions(slog.New(slog.NewTextHandler(a.log, nil)))
+	tasks.RetryFor, tasks.OnRetry = retryFor, c.reportOutage
+	tasks.Call.KeepOnCancel = true // the command cancels, once it has said how to resume
+	c.server = agenttools.New(t.String(), server, &agenttools.Options{
+		Implementation: &mcp.Implementation{Name: "mcptasks", Version: version()},
+		Client:         c.talk.clientOptions(),
+		Setup:          func(sdk *mcp.Client) { sdk.AddSendingMiddleware(c.reportRecovery) },
+		Tasks:          tasks,
+		ConnectTimeout: max(connectTimeout, time.Duration(flags.timeout)),
+	})
+	return c
+}
+
+func (c *client) close() {
+	c.talk.end()
+	_ = c.server.Close() // always nil
+	c.stderr.flush()
+}
+
+// RoundTrip keeps the HTTP status, which the SDK's errors do not tell.
+func (c *client) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := http.DefaultTransport.RoundTrip(req)
 	if err == nil && req.Method == http.MethodPost {
 		c.status.Store(int32(resp.StatusCode))
+		c.answered.CompareAndSwap(false, resp.StatusCode/100 == 2)
 	}
 	return resp, err
 }
 
-func (a *app) sessionOptions(flags *clientFlags) *taskclient.Options {
-	log := slog.New(slog.NewTextHandler(noteWriter{a}, nil))
-	opts := &taskclient.Options{Protocol: strings.TrimSpace(flags.protocol), Logger: log}
-	if flags.logMessages {
-		opts.MessageLog = log
+func (c *client) reportOutage(_ context.Context, err error, pause time.Duration) {
+	cause := oneLine(withoutURL(err).Error())
+	if !c.lost.Swap(true) {
+		c.notef("Lost the server, and trying again for up to %s: %s", ops.Duration(retryFor), cause)
+	} else if pause >= time.Second { // the first few tries are too quick to read
+		c.notef("Trying again in %v: %s", pause.Round(time.Second), cause)
 	}
-	opts.OnRetry = func(_ context.Context, err error, pause time.Duration) {
-		if pause >= time.Second { // the first few tries are quick, and usually enough
-			a.notef("Trying again in %v: %s", pause.Round(time.Second), oneLine(withoutURL(err).Error()))
-		}
-	}
-	return opts
 }
 
-// A noteWriter prints each write as a note.
-type noteWriter struct{ *app }
-
-func (w noteWriter) Write(line []byte) (int, error) {
-	w.notef("%s", strings.TrimSuffix(string(line), "\n"))
-	return len(line), nil
+func (c *client) reportRecovery(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+		result, err := next(ctx, method, req)
+		if err == nil && (method == wire.MethodGet || method == wire.MethodCallTool) && c.lost.Swap(false) {
+			c.notef("The server is back.")
+		}
+		return result, err
+	}
 }
 
 // withoutURL returns the cause of an HTTP client's error, without the SDK's layers
@@ -130,26 +173,46 @@ func withoutURL(err error) error {
 	return err
 }
 
-func (a *app) connect(ctx context.Context, server *url.URL, flags *clientFlags, opts *mcp.ClientOptions) (*taskclient.Session, error) {
-	token := strings.TrimSpace(cmp.Or(flags.token, os.Getenv(envToken)))
-	auth := &credentials{user: server.User, token: strings.TrimPrefix(token, "Bearer ")}
-	endpoint := *server
-	endpoint.User = nil
-	transport := &mcp.StreamableClientTransport{Endpoint: endpoint.String(), HTTPClient: &http.Client{Transport: auth}}
-	client := mcp.NewClient(&mcp.Implementation{Name: "mcptasks", Version: version()}, opts)
-
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	session, err := taskclient.Connect(ctx, client, transport, a.sessionOptions(flags))
-	switch status := auth.status.Load(); {
-	case err == nil:
-		return session, nil
-	case status == http.StatusUnauthorized && token == "":
-		err = errors.New("the server wants a token: give --token or set " + envToken)
-	case status == http.StatusUnauthorized:
-		err = errors.New("the server refused the token")
-	case status == http.StatusNotFound:
-		err = errors.New("there is no MCP server at that path, which often ends in /mcp")
+// explain words err for a person.
+func (c *client) explain(ctx context.Context, err error) error {
+	if resumable, ok := errors.AsType[resumableError](err); ok {
+		resumable.error = c.explain(ctx, resumable.error)
+		return resumable
 	}
-	return nil, fmt.Errorf("connecting to %s: %w", withoutSecrets(server), withoutURL(err))
+	if _, worded := errors.AsType[exitError](err); worded || err == nil {
+		return err
+	}
+	switch {
+	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil:
+		return exitError{exitTimedOut, fmt.Errorf("timed out after %s", &c.flags.timeout)}
+	case errors.Is(err, context.Canceled):
+		return errors.New("interrupted")
+	}
+	if unanswered, ok := errors.AsType[answerError](err); ok {
+		return exitError{exitCodeOf(err), unanswered} // without the advice to programmers
+	}
+	if failure, ok := errors.AsType[*agenttools.ServerError](err); ok && exitCodeOf(err) == exitFailure {
+		return c.explainFailure(*failure)
+	}
+	if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok && refusal.Code == jsonrpc.CodeInvalidParams && exitCodeOf(err) == exitFailure {
+		return fmt.Errorf("the server refused the call: %s", refusal.Message) // without the SDK's layers
+	}
+	return err
+}
+
+func (c *client) explainFailure(failure agenttools.ServerError) error {
+	server, _ := c.target.server.(*agenttools.HTTP)
+	var advice string
+	switch status := c.status.Load(); {
+	case status == http.StatusUnauthorized && server.APIKey != "":
+		advice = "the server refused the token"
+	case status == http.StatusUnauthorized && len(server.Header) == 0 && c.target.url != nil:
+		advice = "the server wants a token: give --token or set " + envToken
+	case status == http.StatusNotFound && !c.answered.Load():
+		advice = "there is no MCP server at that path, which often ends in /mcp"
+	default:
+		failure.Err, failure.Stderr = withoutURL(failure.Err), "" // it was shown as it came
+		return &failure
+	}
+	return fmt.Errorf("%s: %s", c.target, advice)
 }

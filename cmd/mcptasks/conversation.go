@@ -53,7 +53,7 @@ func (c *conversation) clientOptions() *mcp.ClientOptions {
 }
 
 func (c *conversation) callOptions() *taskclient.CallOptions {
-	return &taskclient.CallOptions{OnProgress: c.progress, OnOutput: c.output}
+	return &taskclient.CallOptions{OnProgress: c.progress, OnOutput: c.output, KeepOnCancel: true}
 }
 
 func (c *conversation) name(h taskclient.Handle) {

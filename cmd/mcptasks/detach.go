@@ -3,56 +3,57 @@ package main
 import (
 	"context"
 	"errors"
-	"net/url"
-	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcptasks/mcptasks/agenttools"
 	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskclient"
 )
 
-// cancelTimeout bounds cancelling a task that nobody could come back for.
-const cancelTimeout = 3 * time.Second
-
-// A detachedCall is what 'call --detach' works with.
-type detachedCall struct {
-	session *taskclient.Session
-	server  *url.URL
-	flags   *clientFlags
-	talk    *conversation
-}
-
 // detach starts a task and prints its handle, if that will work in a later process.
-func (a *app) detach(ctx context.Context, c detachedCall, params *mcp.CallToolParams) error {
-	task, err := c.session.Start(ctx, params)
+func (c toolCall) detach(ctx context.Context, params *mcp.CallToolParams) error {
+	_, isChild := c.target.server.(*agenttools.Command)
+	var (
+		task        *taskclient.Task
+		hasSessions bool // only the older protocol has them, and many servers tie their tasks to them
+	)
+	err := c.server.WithTasks(ctx, func(ctx context.Context, session *taskclient.Session) (err error) {
+		hasSessions = session.InitializeResult().ProtocolVersion < wire.ExtensionVersion
+		task, err = session.Start(ctx, params)
+		return err
+	})
 	if err != nil {
-		return a.finishCall(ctx, c.server, nil, err)
+		return c.finish(ctx, nil, err)
 	}
-	if task.Handle.TaskID == "" {
-		a.notef("The server ran the call without a task, so this is its result and not a handle.")
-		return a.finish(c.server, task.Result, nil)
+	id := task.Handle.TaskID
+	if id == "" {
+		c.notef("The server ran the call without a task, so this is its result and not a handle.")
+		return c.finish(ctx, task.Result, nil)
 	}
-	// Only the older protocol has sessions, to which many servers tie their tasks.
-	if c.session.InitializeResult().ProtocolVersion < wire.ExtensionVersion {
-		switch err := a.checkHandle(ctx, c, task.Handle); {
+	if hasSessions || isChild {
+		switch err := c.checkHandle(ctx, task.Handle); {
 		case errors.Is(err, errSessionOnly):
-			a.notef("The server keeps a task only for the session that started it, so there can be no handle. Waiting for the result instead.")
-			return a.waitInSession(ctx, c, task.Handle)
+			c.notef("The server keeps a task only for the session that started it, so there can be no handle. Waiting for the result instead.")
+			return c.waitInSession(ctx, task.Handle)
 		case errors.Is(err, errEndedWithSession):
 			return err
 		case err != nil:
-			a.notef("Could not check that the handle works in another session: %s", oneLine(withoutURL(err).Error()))
+			c.notef("Could not check that the handle works in another session: %s", oneLine(withoutURL(err).Error()))
 		}
 	}
-	if *withoutSecrets(c.server) != *c.server {
-		a.notef("The handle leaves out the URL's credentials. Put them back in to wait for it.")
+	if isChild {
+		c.notef("The server stops with this command. The task goes on only if the server runs it elsewhere, or again when it next starts.")
+	}
+	if u := c.target.url; u != nil && *withoutSecrets(u) != *u {
+		c.notef("The handle leaves out the URL's credentials.")
 	}
 	started := struct {
 		Handle string `json:"handle"`
 		TaskID string `json:"taskId"`
-	}{formatHandle(c.server, task.Handle.TaskID), task.Handle.TaskID}
-	return a.print(started, func(p *page) { p.printf("%s\n", started.Handle) })
+	}{c.target.handle(id), id}
+	c.noteResume("Follow it with:", c.resumeCommand(id))
+	return c.print(started, func(p *page) { p.printf("%s\n", started.Handle) })
 }
 
 var (
@@ -62,23 +63,18 @@ var (
 
 // checkHandle looks for the task from a second session. If it is there, checkHandle
 // closes the first session and looks again.
-func (a *app) checkHandle(ctx context.Context, c detachedCall, h taskclient.Handle) error {
+func (c toolCall) checkHandle(ctx context.Context, h taskclient.Handle) error {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	second, err := a.connect(ctx, c.server, c.flags, nil)
-	if err != nil {
-		return err
-	}
-	defer second.Close()
-	if _, err := second.Get(ctx, h); exitCodeOf(err) == exitNotFound {
+	second := c.newClient(c.flags, c.target)
+	defer second.close()
+	if _, err := second.get(ctx, h); exitCodeOf(err) == exitNotFound {
 		return errSessionOnly
 	} else if err != nil {
 		return err
 	}
-	if err := c.session.Close(); err != nil {
-		return err
-	}
-	task, err := second.Get(ctx, h)
+	c.close()
+	task, err := second.get(ctx, h)
 	if exitCodeOf(err) == exitNotFound || err == nil && task.Status == taskclient.Cancelled {
 		return errEndedWithSession
 	}
@@ -86,13 +82,15 @@ func (a *app) checkHandle(ctx context.Context, c detachedCall, h taskclient.Hand
 }
 
 // waitInSession follows a task that cannot be resumed, and so cancels it on giving up.
-func (a *app) waitInSession(ctx context.Context, c detachedCall, h taskclient.Handle) error {
-	result, err := c.session.Wait(ctx, h, c.talk.callOptions())
-	c.talk.end()
+func (c toolCall) waitInSession(ctx context.Context, h taskclient.Handle) error {
+	result, err := c.server.WaitTask(ctx, h, c.talk.callOptions())
 	if code := exitCodeOf(err); err == nil || code == exitTaskFailed || code == exitNotFound {
-		return a.finish(c.server, result, err)
+		return c.finish(ctx, result, err)
 	}
+	c.talk.end()
+	err = c.explain(ctx, err)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
 	defer cancel()
-	return exitError{exitFailure, errors.Join(err, c.session.Cancel(ctx, h))}
+	_, cancelErr := c.cancel(ctx, h)
+	return exitError{exitFailure, errors.Join(err, withoutURL(cancelErr))}
 }

@@ -17,6 +17,7 @@ const (
 	exitTaskFailed  exitCode = 3
 	exitNotFound    exitCode = 4
 	exitUnanswered  exitCode = 5
+	exitTimedOut    exitCode = 124
 	exitInterrupted exitCode = 130
 )
 
@@ -27,6 +28,7 @@ const exitHelp = `Exit codes:
     3  the tool reported an error, or its task failed or was cancelled
     4  there is no such task
     5  the task still waits for an answer
+  124  --timeout has passed
   130  interrupted`
 
 // An exitError chooses its own exit code.

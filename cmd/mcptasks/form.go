@@ -79,6 +79,9 @@ func (a *app) askField(ctx context.Context, f field) (any, error) {
 			return nil, refusal(line[1:])
 		}
 		value, err := f.read(line)
+		if a.in.terminal && strings.Contains(line, "\x1b") { // there is no editor if standard error is redirected
+			err = errors.New("the arrow keys do not work here")
+		}
 		switch {
 		case err == nil:
 			return value, nil

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -21,6 +22,9 @@ type app struct {
 	// Results go to out, and all else to log. Neither lets an escape code through.
 	out, log io.Writer
 	json     bool
+
+	screen    *screen // beneath log
+	interrupt func()  // does what Ctrl-C does
 }
 
 func main() {
@@ -28,10 +32,14 @@ func main() {
 	context.AfterFunc(ctx, stop) // a second interrupt kills
 
 	hide := hidePasswords(append([]string{os.Getenv(envDB), os.Getenv(envBus)}, os.Args[1:]...))
+	stderr := &screen{file: os.Stderr}
 	a := &app{
-		in:  newInput(os.Stdin),
+		in:  newInput(os.Stdin, os.Stderr),
 		out: filtered{os.Stdout, plain},
-		log: filtered{os.Stderr, func(s string) string { return plain(hide(s)) }},
+		log: filtered{stderr, func(s string) string { return plain(hide(s)) }},
+
+		screen:    stderr,
+		interrupt: stop,
 	}
 	slog.SetDefault(slog.New(slog.NewTextHandler(a.log, &slog.HandlerOptions{Level: slog.LevelWarn})))
 	os.Exit(int(a.run(ctx)))
@@ -55,6 +63,9 @@ func (a *app) run(ctx context.Context) exitCode {
 		code = exitInterrupted
 	}
 	fmt.Fprintf(a.log, "mcptasks: %v\n", err)
+	if resumable, ok := errors.AsType[resumableError](err); ok {
+		a.noteResume("The task was not cancelled. Resume with:", resumable.command)
+	}
 	if code == exitUsage {
 		fmt.Fprintf(a.log, "Run '%s --help' for usage.\n", cmd.CommandPath())
 	}
@@ -80,8 +91,11 @@ func (a *app) rootCommand() *cobra.Command {
 			root.AddCommand(c)
 		}
 	}
-	group("database", "On a database:", a.migrateCommand(), a.listCommand(), a.showCommand(), a.cancelCommand(),
-		a.statsCommand(), a.purgeCommand(), a.uiCommand())
+	group("database", "On a database:", a.migrateCommand(), a.statsCommand(), a.purgeCommand(), a.uiCommand())
+	group("either", "On a database, or as a client:",
+		a.orOnServer(a.listCommand(), listOnServerHelp, a.listOnServer, "limit", "status"),
+		a.orOnServer(a.showCommand(), taskOnServerHelp, a.showOnServer, "payloads"),
+		a.orOnServer(a.cancelCommand(), taskOnServerHelp, a.cancelOnServer))
 	group("client", "As a client of a server:", a.toolsCommand(), a.callCommand(), a.waitCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	return root

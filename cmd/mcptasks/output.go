@@ -1,10 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"text/tabwriter"
 	"unicode"
 )
@@ -53,7 +55,39 @@ func indent(s string) string {
 	return "  " + strings.ReplaceAll(strings.TrimRight(s, "\r\n"), "\n", "\n  ")
 }
 
-func shellQuote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
+// A lineWriter passes on whole lines, and pieces of one that is very long.
+type lineWriter struct {
+	each func(line string)
+
+	mu      sync.Mutex
+	partial []byte
+}
+
+func (w *lineWriter) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for piece := range bytes.Lines(p) {
+		w.partial = append(w.partial, piece...)
+		if bytes.HasSuffix(piece, []byte("\n")) || len(w.partial) > 64<<10 {
+			w.passOn()
+		}
+	}
+	return len(p), nil
+}
+
+// flush passes on a last line that has no end.
+func (w *lineWriter) flush() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.partial) > 0 {
+		w.passOn()
+	}
+}
+
+func (w *lineWriter) passOn() {
+	w.each(strings.TrimRight(string(w.partial), "\r\n"))
+	w.partial = w.partial[:0]
+}
 
 // A page is a command's result for people to read.
 type page struct{ strings.Builder }

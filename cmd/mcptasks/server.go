@@ -68,20 +68,31 @@ func (f *serverFlags) sessionOptions(log *slog.Logger) *taskclient.Options {
 type target struct {
 	server agenttools.Server // an *agenttools.HTTP or an *agenttools.Command
 
-	url     *url.URL // with its credentials
-	command []string // as it was typed
-	entry   string   // its name in the configuration file
+	url      *url.URL // with its credentials
+	template string   // --server as it was typed, if url has the value of a variable in it
+	command  []string // as it was typed
+	entry    string   // its name in the configuration file
 }
 
 // String names the server without its secrets.
 func (t *target) String() string {
 	switch {
+	case t.template != "":
+		return t.url.Scheme + "://" + t.url.Host
 	case t.url != nil:
 		return withoutSecrets(t.url).String()
 	case t.command != nil:
 		return t.command[0]
 	}
 	return t.entry
+}
+
+// offers reports whether the configuration leaves a tool switched on.
+func (t *target) offers(tool string) bool {
+	if server, ok := t.server.(*agenttools.HTTP); ok {
+		return server.Tools.Keeps(tool)
+	}
+	return t.server.(*agenttools.Command).Tools.Keeps(tool)
 }
 
 var startsWithHTTP = regexp.MustCompile(`(?i)^\s*https?://`)
@@ -109,10 +120,7 @@ func (f *serverFlags) targets(cmd *cobra.Command, args []string) (targets []*tar
 	case f.config != "":
 		targets, err = f.configTargets()
 	case f.server != "":
-		var address string
-		if address, err = f.expand(f.server); err == nil {
-			one, err = urlTarget(address)
-		}
+		one, err = f.serverTarget()
 	case len(rest) == 0:
 		err = usagef("no server is named\n%s", serverHelp)
 	default:
@@ -135,6 +143,18 @@ func (f *serverFlags) targets(cmd *cobra.Command, args []string) (targets []*tar
 		}
 	}
 	return targets, rest, nil
+}
+
+func (f *serverFlags) serverTarget() (*target, error) {
+	address, err := f.expand(f.server)
+	if err != nil {
+		return nil, err
+	}
+	t, err := urlTarget(address)
+	if err == nil && address != f.server {
+		t.template = f.server
+	}
+	return t, err
 }
 
 func urlTarget(text string) (*target, error) {

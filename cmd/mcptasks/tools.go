@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -13,29 +14,27 @@ import (
 
 func (a *app) toolsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "tools URL",
-		Short:   "List a server's tools",
-		Long:    "List a server's tools. Optional arguments are in brackets; --json has the full schemas.",
-		Example: "  mcptasks tools http://localhost:8080/mcp",
-		Args:    cobra.ExactArgs(1),
+		Use:   "tools [URL] [-- COMMAND...]",
+		Short: "List a server's tools",
+		Long:  "List a server's tools. Optional arguments are in brackets; --json has the full schemas.\n\n" + serverHelp,
+		Example: `  mcptasks tools http://localhost:8080/mcp
+  mcptasks tools -- npx some-server`,
 	}
-	flags := addClientFlags(cmd)
+	flags := a.addClientFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		server, err := parseServer(args[0])
+		t, rest, err := flags.target(cmd, args)
 		if err != nil {
 			return err
+		} else if len(rest) > 0 {
+			return usagef("tools takes a server, and nothing after it")
 		}
-		session, err := a.connect(cmd.Context(), server, flags, nil)
+		var tools []*mcp.Tool
+		err = a.withClient(cmd.Context(), flags, t, func(ctx context.Context, c *client) (err error) {
+			tools, err = c.tools(ctx)
+			return err
+		})
 		if err != nil {
 			return err
-		}
-		defer session.Close()
-		tools := []*mcp.Tool{}
-		for tool, err := range session.Tools(cmd.Context(), nil) {
-			if err != nil {
-				return err
-			}
-			tools = append(tools, tool)
 		}
 		return a.print(tools, func(p *page) {
 			rows := [][]string{{"TOOL", "ARGUMENTS", "DESCRIPTION"}}
@@ -46,6 +45,22 @@ func (a *app) toolsCommand() *cobra.Command {
 		})
 	}
 	return cmd
+}
+
+func (c *client) tools(ctx context.Context) ([]*mcp.Tool, error) {
+	tools := []*mcp.Tool{}
+	err := c.server.WithSession(ctx, func(ctx context.Context, session *mcp.ClientSession) error {
+		for tool, err := range session.Tools(ctx, nil) {
+			if err != nil {
+				return err
+			}
+			if c.target.offers(tool.Name) {
+				tools = append(tools, tool)
+			}
+		}
+		return nil
+	})
+	return tools, err
 }
 
 func argumentNames(tool *mcp.Tool) string {

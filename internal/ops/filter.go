@@ -64,7 +64,7 @@ func (text FilterText) Parse() (Filter, error) {
 	f := Filter{service: strings.TrimSpace(text.Service), tool: strings.TrimSpace(text.Tool)}
 	errs := [5]error{taskstore.ValidateNames(f.service, f.tool)}
 	f.owner, errs[1] = parseOwner(strings.TrimSpace(text.Owner))
-	f.class, errs[2] = parseClass(text.Status)
+	f.class, errs[2] = ParseClass(text.Status)
 	f.olderThan, errs[3] = parseAge(text.OlderThan)
 	f.newerThan, errs[4] = parseAge(text.NewerThan)
 	if f.newerThan > 0 && f.newerThan <= f.olderThan {
@@ -84,7 +84,8 @@ func parseOwner(s string) (taskstore.Owner, error) {
 	return taskstore.User(s)
 }
 
-func parseClass(s string) (Class, error) {
+// ParseClass reads a status as it may have been typed. It returns "" for "".
+func ParseClass(s string) (Class, error) {
 	spelling := strings.NewReplacer("-", "_", " ", "_", "canceled", "cancelled")
 	c := Class(spelling.Replace(strings.ToLower(strings.TrimSpace(s))))
 	if c != "" && !slices.Contains(Classes, c) {
