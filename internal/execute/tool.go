@@ -56,6 +56,14 @@ type Tool struct {
 	registration shim.Registration
 }
 
+// Registration returns t's, or nil if t is nil.
+func (t *Tool) Registration() *shim.Registration {
+	if t == nil {
+		return nil
+	}
+	return &t.registration
+}
+
 // AddTool adds t to s as a typed tool, which clients see as listed.
 func AddTool[In, Out any](s *Server, t *Tool, listed *mcp.Tool, h mcp.ToolHandlerFor[In, Out]) {
 	t.server = s
@@ -71,7 +79,7 @@ func AddTool[In, Out any](s *Server, t *Tool, listed *mcp.Tool, h mcp.ToolHandle
 			decodeOutput: func(structured json.RawMessage) (Out, error) { return shim.DecodeOutput[Out](listed, structured) },
 		})
 	})
-	t.publish()
+	t.publish(listed)
 }
 
 // AddRawTool is [AddTool] for an untyped handler.
@@ -85,12 +93,12 @@ func AddRawTool(s *Server, t *Tool, listed *mcp.Tool, h mcp.ToolHandler) {
 		res, _, err := invoke(ctx, t, req, raw)
 		return res, err
 	})
-	t.publish()
+	t.publish(listed)
 }
 
 // publish comes after the SDK has the tool, so that no task is claimed before then.
-func (t *Tool) publish() {
-	t.registration = shim.Registered(t.server.MCP, t.Name)
+func (t *Tool) publish(listed *mcp.Tool) {
+	t.registration = shim.Registered(t.server.MCP, listed)
 	t.server.tools.Store(t.Name, t)
 	t.server.x.catalog.add(t.server, t.Name)
 }

@@ -33,19 +33,21 @@ func (e *Endpoint) Handler(getServer func(*http.Request) *mcp.Server, opts *mcp.
 		return server
 	}
 	h.stateful = mcp.NewStreamableHTTPHandler(attached, &h.opts)
-	stateless := h.opts
-	stateless.Stateless = true
-	h.stateless = mcp.NewStreamableHTTPHandler(attached, &stateless)
+	taskTool := func(server *mcp.Server, name string) *shim.Registration {
+		return e.Attach(server).Tools.Tool(name).Registration()
+	}
+	h.stateless = shim.NewStateless(attached, taskTool, h.opts)
 	return h
 }
 
 type httpHandler struct {
 	*Endpoint
-	opts                mcp.StreamableHTTPOptions
-	stateless, stateful http.Handler
-	sessions            sync.Map // session ID to *httpSession
-	closings            sync.Map // *http.Server to context.Context
-	throttle            telemetry.Throttle
+	opts      mcp.StreamableHTTPOptions
+	stateless *shim.Stateless
+	stateful  http.Handler
+	sessions  sync.Map // session ID to *httpSession
+	closings  sync.Map // *http.Server to context.Context
+	throttle  telemetry.Throttle
 }
 
 func (h *httpHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -53,11 +55,12 @@ func (h *httpHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	modern := r.Header.Get(wire.HeaderVersion) >= wire.ExtensionVersion
 	r = r.WithContext(r.Context()) // a copy, whose body may be replaced
 
+	var body []byte
 	var calls []*jsonrpc.Request
 	if r.Method == http.MethodPost {
 		var ok bool
 		defer func() { arrived.body.Release() }()
-		if calls, ok = h.read(w, r, &arrived, modern); !ok {
+		if body, calls, ok = h.read(w, r, &arrived, modern); !ok {
 			return
 		}
 		arrived.reader = h.peer(http.NewResponseController(w).SetWriteDeadline)
@@ -77,14 +80,14 @@ func (h *httpHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		arrived.Dropped = shim.DroppedFrom(calls[0])
 	}
 	conn := &connection{base: arrived}
-	h.stateless.ServeHTTP(shim.Unwrapping(w), r.WithContext(conn.into(r.Context())))
+	h.stateless.Serve(shim.Unwrapping(w), r.WithContext(conn.into(r.Context())), body, calls)
 }
 
-// read checks the body, puts it back for the SDK, and returns the calls in it.
-func (h *httpHandler) read(w http.ResponseWriter, r *http.Request, arrived *arrival, modern bool) (calls []*jsonrpc.Request, ok bool) {
-	body, ok := h.readBody(w, r, arrived)
+// read checks the body, puts it back for the SDK, and returns it with the calls in it.
+func (h *httpHandler) read(w http.ResponseWriter, r *http.Request, arrived *arrival, modern bool) (body []byte, calls []*jsonrpc.Request, ok bool) {
+	body, ok = h.readBody(w, r, arrived)
 	if !ok {
-		return nil, false
+		return nil, nil, false
 	}
 	arrived.size = len(body)
 	body = shim.Trim(body)
@@ -95,9 +98,9 @@ func (h *httpHandler) read(w http.ResponseWriter, r *http.Request, arrived *arri
 		refusal = shim.CheckNameHeader(r.Header, calls[0], body)
 	}
 	if refusal != nil {
-		return nil, refuse(w, http.StatusBadRequest, refusal)
+		return nil, nil, refuse(w, http.StatusBadRequest, refusal)
 	}
-	return calls, true
+	return body, calls, true
 }
 
 func refuse(w http.ResponseWriter, status int, refusal []byte) (ok bool) {

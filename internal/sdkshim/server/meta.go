@@ -1,6 +1,10 @@
 package server
 
-import "github.com/modelcontextprotocol/go-sdk/mcp"
+import (
+	"slices"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
 
 // Compact copies decoded JSON into maps of the right size. The SDK's decoder gives
 // each object room for 64 members, some 5 KB, which a running task would keep.
@@ -10,12 +14,23 @@ func Compact(object map[string]any) map[string]any {
 	}
 	compact := make(map[string]any, len(object))
 	for key, value := range object {
-		if inner, ok := value.(map[string]any); ok {
-			value = Compact(inner)
-		}
-		compact[key] = value
+		compact[key] = compactValue(value)
 	}
 	return compact
+}
+
+func compactValue(value any) any {
+	switch value := value.(type) {
+	case map[string]any:
+		return Compact(value)
+	case []any:
+		value = slices.Clone(value)
+		for i, item := range value {
+			value[i] = compactValue(item)
+		}
+		return value
+	}
+	return value
 }
 
 // ClientOf returns what a request's _meta says of its client on 2026-07-28. The
@@ -30,4 +45,28 @@ func ClientOf(meta mcp.Meta) *mcp.InitializeParams {
 		capabilities.Experimental, _ = declared["experimental"].(map[string]any)
 	}
 	return &mcp.InitializeParams{ProtocolVersion: req.ProtocolVersion(), Capabilities: capabilities, ClientInfo: req.ClientInfo()}
+}
+
+// cloneClient returns a copy that shares nothing with client.
+func cloneClient(client *mcp.InitializeParams) *mcp.InitializeParams {
+	client = clonePointer(client)
+	if client.ClientInfo = clonePointer(client.ClientInfo); client.ClientInfo != nil {
+		icons := slices.Clone(client.ClientInfo.Icons)
+		for i := range icons {
+			icons[i].Sizes = slices.Clone(icons[i].Sizes)
+		}
+		client.ClientInfo.Icons = icons
+	}
+	c := clonePointer(client.Capabilities)
+	c.Experimental, c.Extensions = Compact(c.Experimental), Compact(c.Extensions)
+	c.RootsV2, c.Sampling, c.Elicitation = clonePointer(c.RootsV2), clonePointer(c.Sampling), clonePointer(c.Elicitation) // all that they point to is empty
+	client.Capabilities = c
+	return client
+}
+
+func clonePointer[T any](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	return new(*p)
 }

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	fastjson "github.com/segmentio/encoding/json"
 	"github.com/tidwall/gjson"
 
 	"github.com/mcptasks/mcptasks/internal/wire"
@@ -42,7 +43,7 @@ var bypassing sync.Map // a token, as JSON, to the value that it stands for
 // 2026-07-28, on which the SDK keeps no message to send again.
 func NotifyTask(ctx context.Context, session *mcp.ServerSession, task wire.Task) error {
 	const large = 64 << 10
-	if len(task.Result) <= large || bytes.ContainsAny(task.Result, "\r\n") || !json.Valid(task.Result) {
+	if len(task.Result) <= large || !isVerbatim(task.Result) {
 		return Notify(ctx, session, wire.NotifyTask, &task)
 	}
 	token := `"` + rand.Text() + `"`
@@ -52,6 +53,19 @@ func NotifyTask(ctx context.Context, session *mcp.ServerSession, task wire.Task)
 	return session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{Meta: mcp.Meta{
 		wrappedKey: notification{"2.0", wire.NotifyTask, &task}, tokenKey: task.Result,
 	}})
+}
+
+// isVerbatim reports whether value is JSON that can be sent as it is, on one line.
+func isVerbatim(value []byte) bool {
+	return bytes.IndexByte(value, '\n') < 0 && bytes.IndexByte(value, '\r') < 0 && isJSON(value)
+}
+
+// isJSON is [json.Valid], only quicker. The quick check recurses, so it is not for what may be deep.
+func isJSON(value []byte) bool {
+	if bytes.Count(value, []byte("{"))+bytes.Count(value, []byte("[")) > 10_000 {
+		return json.Valid(value)
+	}
+	return fastjson.Valid(value)
 }
 
 var wrapperStart = []byte(`{"jsonrpc":"2.0","method":"` + wire.NotifyProgress + `","params":`)

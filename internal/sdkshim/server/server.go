@@ -20,6 +20,9 @@ type layer struct {
 }
 
 func (l *layer) handle(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+	if t := trialIn(ctx); t != nil {
+		return t.observe(req, func() (mcp.Result, error) { return l.intercept(ctx, method, req, l.next) })
+	}
 	return l.intercept(ctx, method, req, l.next)
 }
 

@@ -4,7 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"reflect"
+	"strings"
+	"sync/atomic"
 
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -23,13 +26,35 @@ type Registration struct {
 	server *mcp.Server
 	name   reflect.Value
 	entry  reflect.Value
+	schema any
+	number uint64
 }
 
-// Registered returns the server's present registration of the named tool.
-func Registered(server *mcp.Server, name string) Registration {
-	r := Registration{server: server, name: reflect.ValueOf(name)}
+var registrations atomic.Uint64
+
+// Registered returns the registration of a tool that has just been added to the server.
+func Registered(server *mcp.Server, tool *mcp.Tool) Registration {
+	r := Registration{server: server, name: reflect.ValueOf(tool.Name), schema: tool.InputSchema, number: registrations.Add(1)}
 	r.entry = r.lookUp()
 	return r
+}
+
+// serial tells registrations apart, and is 0 if r is nil.
+func (r *Registration) serial() uint64 {
+	if r == nil {
+		return 0
+	}
+	return r.number
+}
+
+// hasHeaderParams reports whether the tool may have arguments that must also come as headers.
+func (r *Registration) hasHeaderParams() bool {
+	var schema any
+	encoded, err := json.Marshal(r.schema)
+	if err == nil {
+		err = json.Unmarshal(encoded, &schema) // which undoes any escapes
+	}
+	return err != nil || strings.Contains(fmt.Sprint(schema), "x-mcp-header")
 }
 
 // Current reports whether the server still has this registration.

@@ -31,7 +31,7 @@ func TestARegistrationEndsWhenItsToolIsRemovedOrReplaced(t *testing.T) {
 	} {
 		s := mcp.NewServer(&mcp.Implementation{Name: "test"}, nil)
 		addEmptyTool(s, "tool")
-		r := Registered(s, "tool")
+		r := Registered(s, &mcp.Tool{Name: "tool"})
 		if c.change(s); r.Current() != c.current {
 			t.Errorf("%s: Current is not %t", name, c.current)
 		}
@@ -42,7 +42,7 @@ func TestARegistrationEndsWhenItsToolIsRemovedOrReplaced(t *testing.T) {
 func TestARegistrationIsReadUnderTheSDKsLock(t *testing.T) {
 	s := mcp.NewServer(&mcp.Implementation{Name: "test"}, nil)
 	addEmptyTool(s, "tool")
-	r := Registered(s, "tool")
+	r := Registered(s, &mcp.Tool{Name: "tool"})
 	var changing sync.WaitGroup
 	defer changing.Wait()
 	changing.Go(func() {

@@ -1,0 +1,265 @@
+package server
+
+import (
+	"context"
+	"net/http"
+	"os"
+	"reflect"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"weak"
+
+	"github.com/modelcontextprotocol/go-sdk/auth"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcptasks/mcptasks/internal/wire"
+)
+
+// The SDK's stateless handler decodes a request six times and hands it between four
+// goroutines, which is most of the cost of a poll. Direct dispatch, in the direct*.go files,
+// decodes it once and calls the server's middleware itself. It changes nothing but speed.
+//
+// It makes none of the SDK's checks. Instead it takes only a request whose envelope, which is
+// all that those checks read, is that of one which the SDK has served on the same server.
+
+const (
+	sdkModule = "github.com/modelcontextprotocol/go-sdk"
+	// testedSDK is the version whose checks and responses these files follow. Before changing
+	// it, read the SDK's changes to both, and run FuzzDirectDispatch.
+	testedSDK = "v1.9.1"
+	// knownOptions is how many fields its StreamableHTTPOptions have.
+	knownOptions = 11
+
+	maxEnvelopes = 1024
+)
+
+var sdkIsKnown = sync.OnceValue(func() bool {
+	return sdkIs(testedSDK) && os.Getenv("MCPGODEBUG") == "" && reflect.TypeFor[mcp.StreamableHTTPOptions]().NumField() == knownOptions
+})
+
+func sdkIs(version string) bool {
+	if build, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range build.Deps {
+			if module.Path == sdkModule {
+				return module.Version == version && module.Replace == nil
+			}
+		}
+	}
+	// A test's binary lists no modules, but its file names have their versions.
+	entry := reflect.ValueOf(mcp.NewServer).Pointer()
+	file, _ := runtime.FuncForPC(entry).FileLine(entry)
+	return strings.Contains(file, sdkModule+"@"+version+"/")
+}
+
+// A Stateless is the SDK's stateless handler, with direct dispatch of requests about tasks and
+// of calls of task tools. Its servers must have an [Outermost] interceptor.
+type Stateless struct {
+	sdk       http.Handler
+	opts      mcp.StreamableHTTPOptions
+	getServer func(*http.Request) *mcp.Server
+	taskTool  func(server *mcp.Server, name string) *Registration
+
+	mu sync.RWMutex
+	// An envelope is also here with no server, which says that the SDK would get as far as
+	// calling getServer.
+	served map[servedKey]*precedent
+}
+
+type servedKey struct {
+	envelope string
+	server   weak.Pointer[mcp.Server] // so that one built for a request is freed with it
+}
+
+// A precedent is what the SDK made of a request that it served.
+type precedent struct {
+	client     *mcp.InitializeParams
+	serverInfo *mcp.Implementation
+	tool       uint64 // the serial number of the registration that was called, if any
+}
+
+// NewStateless returns such a handler. taskTool returns nil unless the server now has a task
+// tool of that name.
+func NewStateless(getServer func(*http.Request) *mcp.Server, taskTool func(server *mcp.Server, name string) *Registration, opts mcp.StreamableHTTPOptions) *Stateless {
+	opts.Stateless = true
+	if opts.StreamKeepAlive == 0 {
+		opts.StreamKeepAlive = mcp.DefaultStreamKeepAlive
+	}
+	h := &Stateless{opts: opts, getServer: getServer, taskTool: taskTool, served: map[servedKey]*precedent{}}
+	h.sdk = mcp.NewStreamableHTTPHandler(func(r *http.Request) *mcp.Server {
+		if t := trialIn(r.Context()); t != nil {
+			return t.server(h, r)
+		}
+		return getServer(r)
+	}, &opts)
+	return h
+}
+
+// Serve answers r. calls are what [Parse] found in its body, if it has one.
+func (h *Stateless) Serve(w http.ResponseWriter, r *http.Request, body []byte, calls []*jsonrpc.Request) {
+	var req *directRequest
+	if sdkIsKnown() && len(calls) == 1 {
+		req = decodeDirect(r, body, calls[0])
+	}
+	if req == nil {
+		h.sdk.ServeHTTP(w, r)
+		return
+	}
+	t := new(trial)
+	if h.precedent(req.envelope, nil) != nil {
+		server := t.server(h, r)
+		if p := h.precedent(req.envelope, server); p != nil && server != nil && p.tool == h.toolFor(server, req).serial() {
+			h.dispatch(w, r, server, req, p)
+			return
+		}
+	}
+	h.try(w, r, req, t)
+}
+
+func (h *Stateless) toolFor(server *mcp.Server, req *directRequest) *Registration {
+	if req.call == nil {
+		return nil
+	}
+	return h.taskTool(server, req.call.Name)
+}
+
+func (h *Stateless) precedent(envelope []byte, server *mcp.Server) *precedent {
+	pointer := weak.Make(server)
+	h.mu.RLock()
+	defer h.mu.RUnlock()
+	return h.served[servedKey{string(envelope), pointer}]
+}
+
+func (h *Stateless) remember(envelope string, server *mcp.Server, p *precedent) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for key := range h.served { // in random order
+		if len(h.served)+2 <= maxEnvelopes {
+			break
+		}
+		delete(h.served, key)
+	}
+	h.served[servedKey{envelope: envelope}], h.served[servedKey{envelope, weak.Make(server)}] = p, p
+}
+
+func (h *Stateless) dispatch(w http.ResponseWriter, r *http.Request, server *mcp.Server, req *directRequest, p *precedent) {
+	parent := r.Context()
+	if !h.opts.PropagateRequestCancellation {
+		parent = context.WithoutCancel(parent)
+	}
+	ctx, cancel := context.WithCancel(&sdkContext{parent, req.ID, req.logLevel})
+	defer cancel()
+
+	stream := &directStream{w: w, gone: r.Context(), asJSON: h.opts.JSONResponse, closed: make(chan struct{})}
+	state := &mcp.ServerSessionState{InitializeParams: cloneClient(p.client), NegotiatedProtocolVersion: wire.ExtensionVersion}
+	session, _ := server.Connect(ctx, stream, &mcp.ServerSessionOptions{State: state}) // a directStream always connects
+	defer session.Close()
+	if h.opts.OnRequestSummary != nil {
+		h.opts.OnRequestSummary(r.Context(), mcp.StreamableHTTPRequestSummary{Method: req.Method, RequestID: req.ID})
+	}
+	stream.begin(h.opts.StreamKeepAlive)
+	defer stream.end()
+
+	extra := &mcp.RequestExtra{TokenInfo: auth.TokenInfoFromContext(ctx), Header: r.Header, CloseSSEStream: func(mcp.CloseSSEStreamArgs) {}}
+	res, err := Chain(server)(ctx, req.Method, req.on(session, extra))
+	stream.respond(encodeResponse(req.Request, p.serverInfo, res, err))
+}
+
+// A trial is a request that could go direct, but has no precedent and so goes through the SDK.
+type trial struct {
+	chosen bool
+	on     *mcp.Server
+
+	began atomic.Bool
+	// Set if it succeeded.
+	client *mcp.InitializeParams
+	result mcp.Result
+}
+
+type trialKey struct{}
+
+// trialIn returns nil for a request that merely inherits the values of a trial.
+func trialIn(ctx context.Context) *trial {
+	if t, _ := ctx.Value(trialKey{}).(*trial); t != nil && !t.began.Load() {
+		return t
+	}
+	return nil
+}
+
+// server calls the host's getServer only once.
+func (t *trial) server(h *Stateless, r *http.Request) *mcp.Server {
+	if !t.chosen {
+		t.chosen, t.on = true, h.getServer(r)
+	}
+	return t.on
+}
+
+func (h *Stateless) try(w http.ResponseWriter, r *http.Request, req *directRequest, t *trial) {
+	h.sdk.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), trialKey{}, t)))
+	server, client, result := t.on, t.client, t.result
+	t.began.Store(true)
+	t.on, t.client, t.result = nil, nil, nil // a task keeps its request's values
+	if result == nil {
+		return
+	}
+	// The SDK checks the arguments of a tool with x-mcp-header against headers.
+	tool := h.toolFor(server, req)
+	if info, ok := result.GetMeta()[mcp.MetaKeyServerInfo].(*mcp.Implementation); ok && (req.call == nil || tool != nil && !tool.hasHeaderParams()) {
+		h.remember(string(req.envelope), server, &precedent{client, info, tool.serial()})
+	}
+}
+
+// observe serves a request that has passed all of the SDK's checks.
+func (t *trial) observe(req mcp.Request, serve func() (mcp.Result, error)) (mcp.Result, error) {
+	t.began.Store(true)
+	client := cloneClient(req.GetSession().(*mcp.ServerSession).InitializeParams())
+	res, err := serve()
+	if err == nil && isOurs(res) && res.GetMeta()[mcp.MetaKeyServerInfo] == nil { // which the SDK will now add
+		t.client, t.result = client, res
+	}
+	return res, err
+}
+
+// An sdkContext has the values that the SDK gives a request on 2026-07-28.
+type sdkContext struct {
+	context.Context
+	id       jsonrpc.ID
+	logLevel mcp.LoggingLevel
+}
+
+func (c *sdkContext) Value(key any) any {
+	switch keys := sdkKeys(); key {
+	case keys.id:
+		return c.id
+	case keys.logLevel:
+		return c.logLevel
+	case keys.version:
+		return wire.ExtensionVersion
+	}
+	return c.Context.Value(key)
+}
+
+// sdkKeys are unexported, so this has the SDK look each one up.
+var sdkKeys = sync.OnceValue(func() (keys struct{ id, logLevel, version any }) {
+	noting := func(key *any) context.Context { return keyNoter{context.Background(), key} }
+	conn, _ := (&mcp.StreamableServerTransport{EventStore: mcp.NewMemoryEventStore(nil)}).Connect(noting(&keys.version))
+	_ = conn.Write(noting(&keys.id), &jsonrpc.Request{Method: wire.NotifyProgress})
+	_ = new(mcp.ServerSession).Log(noting(&keys.logLevel), nil)
+	return keys
+})
+
+// A keyNoter notes the first key that is looked up in it.
+type keyNoter struct {
+	context.Context
+	key *any
+}
+
+func (n keyNoter) Value(key any) any {
+	if *n.key == nil {
+		*n.key = key
+	}
+	return nil
+}
