@@ -5,8 +5,10 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
+	"strings"
 
 	"github.com/tidwall/gjson"
 )
@@ -19,6 +21,7 @@ type caller struct {
 	user    string
 	headers string
 	legacy  bool
+	traced  bool // each request has a trace context of its own
 	lastID  int
 	out     []byte
 	body    bytes.Buffer
@@ -81,14 +84,23 @@ func (c *caller) post(headers, body string) (http.Header, error) {
 	return resp.Header, err
 }
 
-const extensionMeta = `,"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28",` +
-	`"io.modelcontextprotocol/clientCapabilities":{"elicitation":{},"extensions":{"io.modelcontextprotocol/tasks":{}}}}`
+const extensionMeta = `,"_meta":{` + extensionKeys + "}"
+
+const extensionKeys = `"io.modelcontextprotocol/protocolVersion":"2026-07-28",` +
+	`"io.modelcontextprotocol/clientCapabilities":{"elicitation":{},"extensions":{"io.modelcontextprotocol/tasks":{}}}`
 
 // request returns the headers and body of a call. fields are its parameters as
 // JSON, without the braces.
 func (c *caller) request(method, name, fields string) (headers, body string) {
+	meta := make([]string, 0, 2)
 	if !c.legacy {
-		headers, fields = "Mcp-Method: "+method+"\r\nMcp-Name: "+name+"\r\n", fields+extensionMeta
+		headers, meta = "Mcp-Method: "+method+"\r\nMcp-Name: "+name+"\r\n", append(meta, extensionKeys)
+	}
+	if c.traced {
+		meta = append(meta, fmt.Sprintf(`"traceparent":"00-%016x%016x-%016x-01"`, rand.Uint64(), rand.Uint64(), rand.Uint64()))
+	}
+	if len(meta) > 0 {
+		fields += `,"_meta":{` + strings.Join(meta, ",") + "}"
 	}
 	c.lastID++
 	return headers, fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":%q,"params":{%s}}`, c.lastID, method, fields)
@@ -100,7 +112,7 @@ func (c *caller) send(method, name, fields string) (gjson.Result, error) {
 	}
 	response := c.body.Bytes()
 	if last := bytes.LastIndex(response, []byte("data: ")); last >= 0 && response[0] != '{' {
-		response = response[last+len("data: "):] // mcp-go streams when it has a notification to send
+		response = response[last+len("data: "):] // the answer is a stream's last event
 	}
 	result := gjson.GetBytes(response, "result")
 	if !result.Exists() {

@@ -25,6 +25,7 @@ type childSpec struct {
 	Database database
 	Redis    string
 	Stdio    bool // only ours
+	Defaults bool // only ours: no HTTP options, so that it answers in event streams
 }
 
 // A child is a server in a process of its own.

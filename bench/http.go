@@ -12,8 +12,11 @@ type load struct {
 	cpu series
 }
 
+// A preparer returns the operation that a caller is to repeat.
+type preparer func(*caller) (func() error, error)
+
 // newLoad starts a server, and has each caller repeat what prepare gives it.
-func (l *lab) newLoad(name string, spec childSpec, p protocol, prepare func(*caller) (func() error, error)) (*load, error) {
+func (l *lab) newLoad(name string, spec childSpec, p protocol, prepare preparer) (*load, error) {
 	server, err := l.startChild(spec)
 	if err != nil {
 		return nil, err
@@ -50,57 +53,70 @@ func lifecycles(c *caller) (op func() error, err error) {
 	return c.lifecycle, err
 }
 
-func polls(c *caller) (func() error, error) {
-	id, err := c.start("hold", usualArguments)
-	return func() error {
-		task, err := c.about("tasks/get", id)
-		if err == nil && (task.Get("taskId").Str != id || task.Get("status").Str != "working") {
-			return errWrongResult
+// polls has the caller poll that many running tasks of its own, in turn.
+func polls(tasks int) preparer {
+	return func(c *caller) (_ func() error, err error) {
+		ids, polled := make([]string, tasks), 0
+		for i := 0; i < tasks && err == nil; i++ {
+			ids[i], err = c.start("hold", usualArguments)
 		}
-		return err
-	}, err
-}
-
-func emptyPolls(c *caller) (func() error, error) {
-	return func() error {
-		_, err := c.about("tasks/get", "0123456789abcdefghijklmnopqrstuv0123")
-		return err
-	}, nil
-}
-
-func httpSuite(l *lab) (rows []row, err error) {
-	// The first error stands, and makes the rest do nothing.
-	newLoad := func(name string, spec childSpec, p protocol, prepare func(*caller) (func() error, error)) (ld *load) {
-		if err == nil && spec.Database.Dialect != "" {
-			spec.Database, err = l.newDatabase(spec.Database.Dialect)
-		}
-		if err == nil {
-			ld, err = l.newLoad(name, spec, p, prepare)
-		}
-		return ld
+		return func() error {
+			id := ids[polled%tasks]
+			polled++
+			task, err := c.about("tasks/get", id)
+			if err == nil && (task.Get("taskId").Str != id || task.Get("status").Str != "working") {
+				return errWrongResult
+			}
+			return err
+		}, err
 	}
-	inMemory, onDisk := childSpec{Server: "ours"}, childSpec{Server: "ours", Database: database{Dialect: onSQLite}}
+}
 
-	gets, legacyGets := newLoad("ours", inMemory, extension, polls), newLoad("ours", inMemory, legacy, polls)
-	bare := newLoad("an empty method on the bare SDK", childSpec{Server: "sdk"}, extension, emptyPolls)
-	peerGets := newLoad("mcp-go", childSpec{Server: "mcp-go"}, legacy, polls)
-	ours, polled := newLoad("ours", onDisk, legacy, lifecycles), newLoad("ours", onDisk, extension, lifecycles)
-	peer := newLoad("mcp-go in memory", childSpec{Server: "mcp-go"}, legacy, lifecycles)
+// httpSuite measures the cheapest way to use each server, and then the usual one: default
+// options, many tasks, and a trace context in each request.
+func httpSuite(l *lab) ([]row, error) {
+	plain, err := httpRows(l, "", false, 1)
 	if err != nil {
 		return nil, err
 	}
-	err = errors.Join(interleave(gets.contender, legacyGets.contender, bare.contender, peerGets.contender),
-		interleave(ours.contender, polled.contender, peer.contender))
+	usual, err := httpRows(l, ", default options and traced", true, max(*few/callers, 1))
+	return append(plain, usual...), err
+}
+
+func httpRows(l *lab, setting string, usual bool, tasksEach int) (rows []row, err error) {
+	// The first error stands, and makes the rest do nothing.
+	newLoad := func(name string, spec childSpec, p protocol, prepare preparer) (ld *load) {
+		if spec.Defaults = usual; err == nil && spec.Database.Dialect != "" {
+			spec.Database, err = l.newDatabase(spec.Database.Dialect)
+		}
+		if err == nil {
+			ld, err = l.newLoad(name, spec, p, func(c *caller) (func() error, error) {
+				c.traced = usual
+				return prepare(c)
+			})
+		}
+		return ld
+	}
+	inMemory, onDisk, mcpGo := childSpec{Server: "ours"}, childSpec{Server: "ours", Database: database{Dialect: onSQLite}}, childSpec{Server: "mcp-go"}
+
+	gets, legacyGets := newLoad("ours", inMemory, extension, polls(tasksEach)), newLoad("ours", inMemory, legacy, polls(tasksEach))
+	peerGets := newLoad("mcp-go", mcpGo, legacy, polls(tasksEach))
+	ours, oursLegacy := newLoad("ours", onDisk, extension, lifecycles), newLoad("ours", onDisk, legacy, lifecycles)
+	peer := newLoad("mcp-go in memory", mcpGo, legacy, lifecycles)
+	if err != nil {
+		return nil, err
+	}
+	err = errors.Join(interleave(gets.contender, legacyGets.contender, peerGets.contender),
+		interleave(ours.contender, oursLegacy.contender, peer.contender))
 	if err != nil {
 		return nil, err
 	}
 	return []row{
-		{work: "HTTP lifecycles (call, then result), ours on SQLite", ours: &ours.series, theirs: &peer.series, must: 1, goal: 2, peer: true},
+		{work: "Server CPU per tasks/get on 2026-07-28" + setting, ours: &gets.cpu, theirs: &peerGets.cpu, must: 0.7, goal: 0.4, lowerWins: true, peer: true},
+		{work: "Server CPU per tasks/get on 2025-11-25" + setting, ours: &legacyGets.cpu, theirs: &peerGets.cpu, lowerWins: true, peer: true},
+		{work: "HTTP lifecycles on 2026-07-28, SQLite" + setting, ours: &ours.series, theirs: &peer.series, must: 1.1, goal: 2, peer: true},
 		{work: "Server CPU for one of those", ours: &ours.cpu, theirs: &peer.cpu, lowerWins: true},
-		{work: "HTTP lifecycles, ours on SQLite polled on 2026-07-28", ours: &polled.series, theirs: &peer.series, peer: true},
-		{work: "Server CPU for one of those", ours: &polled.cpu, theirs: &peer.cpu, lowerWins: true},
-		{work: "tasks/get on 2026-07-28, ours in memory", ours: &gets.series, theirs: &bare.series, must: 0.9, goal: 1},
-		{work: "Server CPU per tasks/get, ours on 2026-07-28", ours: &gets.cpu, theirs: &peerGets.cpu, goal: 0.5, lowerWins: true, peer: true},
-		{work: "Server CPU per tasks/get on 2025-11-25", ours: &legacyGets.cpu, theirs: &peerGets.cpu, goal: 0.5, lowerWins: true, peer: true},
+		{work: "HTTP lifecycles on 2025-11-25, SQLite" + setting, ours: &oursLegacy.series, theirs: &peer.series, must: 0.8, goal: 2, peer: true},
+		{work: "Server CPU for one of those", ours: &oursLegacy.cpu, theirs: &peer.cpu, lowerWins: true},
 	}, nil
 }

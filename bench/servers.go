@@ -18,9 +18,9 @@ import (
 )
 
 // Each has the tools "work", which returns at once, and "hold", which runs until
-// it is cancelled. All answer in plain JSON, which is mcp-go's way and the cheaper.
+// it is cancelled. Unless a spec says otherwise, all answer in plain JSON, which is mcp-go's way.
 var servers = map[string]func(childSpec) (http.Handler, error){
-	"ours": ourServer, "mcp-go": peerServer, "sdk": bareServer, "sleeper": sleepServer,
+	"ours": ourServer, "mcp-go": peerServer, "sleeper": sleepServer,
 	"awaiter": awaitServer, "dbos": dbosServer, "bare waiter": bareWaiter,
 }
 
@@ -80,18 +80,7 @@ func ourServer(spec childSpec) (http.Handler, error) {
 	if spec.Stdio {
 		return nil, tasks.Run(ctx, server, &mcp.StdioTransport{})
 	}
-	return tasks.Handler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{JSONResponse: true}), nil
-}
-
-// bareServer is the SDK alone, whose tasks/get does nothing.
-func bareServer(childSpec) (http.Handler, error) {
-	type params struct{ mcp.ParamsBase }
-	type result struct{ mcp.ResultBase }
-	server := mcp.NewServer(implementation, nil)
-	err := mcp.AddReceivingCustomMethod(server, "tasks/get",
-		func(context.Context, *mcp.ServerSession, *params) (*result, error) { return new(result), nil })
-	return mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server },
-		&mcp.StreamableHTTPOptions{Stateless: true, JSONResponse: true}), err
+	return tasks.Handler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{JSONResponse: !spec.Defaults}), nil
 }
 
 func peerServer(childSpec) (http.Handler, error) {
