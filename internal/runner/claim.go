@@ -56,22 +56,28 @@ func (c claimer) setAlarm(ctx context.Context, alarm *time.Timer) (set bool) {
 	return true
 }
 
-// look returns how many tasks it had to pass over.
+// look reads the queue a page at a time, and each page serves all the tools that end in it.
+// It returns how many tasks it had to pass over.
 func (c claimer) look(ctx context.Context) (skipped int) {
-	// One query serves all tools, unless the queue is long.
 	skipped = c.beginLook()
 	limit := claimPage + skipped
-	page, err := c.list(ctx, taskstore.Queued{}, limit)
-	if err != nil || len(page) < limit {
-		c.add(page, false)
-		return skipped
+	var long []string // the tools that fill a page by themselves
+	for after := ""; ; {
+		page, err := c.list(ctx, taskstore.Queued{AfterTool: after}, limit)
+		if err != nil || len(page) < limit {
+			c.add(page, false)
+			maps.DeleteFunc(c.lastOwner, func(tool string, _ taskstore.Owner) bool { return !slices.Contains(long, tool) })
+			return skipped
+		}
+		lastTool := page[len(page)-1].Tool
+		if whole := slices.IndexFunc(page, func(t *taskstore.Task) bool { return t.Tool == lastTool }); whole > 0 {
+			after = page[whole-1].Tool
+			c.add(page[:whole], false)
+		} else if after = lastTool; c.Tools.MayHave(lastTool) {
+			long = append(long, lastTool)
+			c.lookAtTool(ctx, lastTool)
+		}
 	}
-	tools := c.queuedTools(ctx)
-	maps.DeleteFunc(c.lastOwner, func(tool string, _ taskstore.Owner) bool { return !slices.Contains(tools, tool) })
-	for _, tool := range tools {
-		c.lookAtTool(ctx, tool)
-	}
-	return skipped
 }
 
 // beginLook returns how many tasks are declined or held back. A page reaches past those.
@@ -89,19 +95,6 @@ func (c claimer) beginLook() (declined int) {
 		return len(tasks) == 0
 	})
 	return declined + c.queue.probation.waiting() + c.queue.awaitingPlace
-}
-
-// queuedTools lists the tools that have tasks for this node to claim.
-func (c claimer) queuedTools(ctx context.Context) (tools []string) {
-	for after := ""; ; {
-		next, err := c.list(ctx, taskstore.Queued{AfterTool: after}, 1)
-		if err != nil || len(next) == 0 {
-			return tools
-		}
-		if after = next[0].Tool; c.Tools.MayHave(after) {
-			tools = append(tools, after)
-		}
-	}
 }
 
 // lookAtTool reads a page of the tool's tasks. Each page starts at the owner after the
