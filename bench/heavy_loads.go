@@ -75,7 +75,11 @@ func (u *heavyUser) open(ctx context.Context, method, name string, fields ...str
 		}
 		_ = resp.Body.Close()
 		u.refused.Add(1)
-		chans.Sleep(ctx, time.Second)
+		pause, err := time.ParseDuration(resp.Header.Get("Retry-After") + "s")
+		if err != nil {
+			return nil, err
+		}
+		chans.Sleep(ctx, pause)
 	}
 }
 

@@ -96,6 +96,13 @@ func (p *Pool[K]) Wanted(key K) (byItself, byOthers bool) {
 	return byItself, p.full && (!byItself || len(p.waiters) > 1)
 }
 
+// Waiting returns how many of key's calls of Acquire are waiting.
+func (p *Pool[K]) Waiting(key K) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.waiters[key]
+}
+
 // Load returns the units in use, and how many calls of Acquire are waiting.
 func (p *Pool[K]) Load() (used, waiting int) {
 	p.mu.Lock()

@@ -17,6 +17,14 @@ import (
 	shim "github.com/mcptasks/mcptasks/internal/sdkshim/server"
 )
 
+const (
+	// maxWaitingRequests is how many of an owner's large requests may wait for room. Each holds
+	// a connection, with its buffers and goroutine, so the connections of any more are closed.
+	maxWaitingRequests = 256
+	// idBytes is how much of a refused body is searched for the request's ID.
+	idBytes = 512
+)
+
 // readBody returns a request's body, or answers and returns false. A large body is read only
 // once it has room, which is left in arrived.
 func (h *httpHandler) readBody(w http.ResponseWriter, r *http.Request, arrived *arrival) (body []byte, ok bool) {
@@ -32,11 +40,15 @@ func (h *httpHandler) readBody(w http.ResponseWriter, r *http.Request, arrived *
 		}
 	}
 	if err == nil && size > budget.Small {
+		if h.budget().Requests.Waiting(arrived.owner) >= maxWaitingRequests {
+			w.Header().Set("Connection", "close") // so that net/http answers without reading the body
+			return nil, h.refuseAsBusy(w, "5", io.LimitReader(io.MultiReader(bytes.NewReader(body), source), idBytes))
+		}
 		sender := h.peer(http.NewResponseController(w).SetReadDeadline)
 		defer sender.Close()
 		arrived.body = &budget.Hold{Stage: h.budget().Requests, Owner: arrived.owner, Peer: sender}
 		if !awaitRoom(r, arrived.body, int(size)) {
-			return nil, h.refuseAsBusy(w, io.MultiReader(bytes.NewReader(body), source))
+			return nil, h.refuseAsBusy(w, "1", io.MultiReader(bytes.NewReader(body), source))
 		}
 		body, err = io.ReadAll(io.MultiReader(bytes.NewReader(body), watchedReader{source, sender}))
 		arrived.body.Charge(len(body))
@@ -64,11 +76,11 @@ func awaitRoom(r *http.Request, body *budget.Hold, size int) bool {
 }
 
 // refuseAsBusy discards the body first, since many clients read no answer until they have sent it.
-func (h *httpHandler) refuseAsBusy(w http.ResponseWriter, body io.Reader) (ok bool) {
+func (h *httpHandler) refuseAsBusy(w http.ResponseWriter, retrySeconds string, body io.Reader) (ok bool) {
 	h.warn("mcptasks: a large request was told to ask again, for lack of room in Options.MaxInFlightBytes")
-	start, _ := io.ReadAll(io.LimitReader(body, 512)) // only for its ID
-	_, _ = io.Copy(io.Discard, body)                  // the answer is the same if this fails
-	w.Header().Set("Retry-After", "1")
+	start, _ := io.ReadAll(io.LimitReader(body, idBytes))
+	_, _ = io.Copy(io.Discard, body) // the answer is the same if this fails
+	w.Header().Set("Retry-After", retrySeconds)
 	return refuse(w, http.StatusTooManyRequests, shim.Refusal(start, execute.ErrBusy.Code, "%s", execute.ErrBusy.Message))
 }
 
