@@ -12,6 +12,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/internal/service"
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -211,6 +212,29 @@ func TestAShutdownLetsTheHookFinish(t *testing.T) {
 		must.Succeed(t, hooked.tasks.Shutdown(t.Context()))
 		expectEqual(t, "the hook's context at its end", ends.all(), []error{nil})
 		expectEqual(t, "events delivered", s.stored(id).EventsDelivered, 1)
+	})
+}
+
+func TestAShutdownGivesBackTheEventThatItWasTaking(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
+		s := newSite(t, nil, saying(func(context.Context) (string, error) { return "done", nil }))
+		_, leaving := s.listen(func(ctx context.Context, _ *taskserver.Event) error { return ctx.Err() })
+		taken := make(chan struct{})
+		leaving.tap.injectOnce("TakeEvent", func(ctx context.Context, do func() error) error {
+			err := do()
+			close(taken)
+			chans.Sleep(ctx, 10*time.Millisecond) // the reply is on its way
+			return errors.Join(err, ctx.Err())
+		})
+		go s.submit(nil)
+		<-taken
+		now, cancel := context.WithCancel(t.Context())
+		cancel()
+		must.Succeed(t, leaving.tasks.Shutdown(now))
+
+		events, _ := s.listen(nil)
+		pass(3 * time.Second)
+		expectEvents(t, events, "completed")
 	})
 }
 

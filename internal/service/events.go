@@ -112,7 +112,11 @@ func (d *deliverer) deliver(id string) (taken bool) {
 	scope, timeout := taskstore.AnyOwner(d.name), max(d.x.Lease, minHookTimeout)
 	ctx, cancel := context.WithTimeout(d.grace, timeout)
 	defer cancel()
-	t, err := d.store.Update(ctx, scope, id, taskstore.TakeEvent{For: timeout + timeout/4})
+	// A shutdown leaves this write a moment to return. Cut off, it might commit with nobody to give the event back.
+	taking, stopTaking := context.WithCancel(context.Background())
+	defer stopTaking()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastWriteTime, stopTaking) })()
+	t, err := d.store.Update(taking, scope, id, taskstore.TakeEvent{For: timeout + timeout/4})
 	if err != nil {
 		return false
 	}
@@ -126,11 +130,14 @@ func (d *deliverer) deliver(id string) (taken bool) {
 	}
 	d.delivered.Add(ctx, 1, telemetry.ToolLabels(d.name, t.Tool, attribute.String("outcome", outcome)))
 
-	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), time.Second) // even at a shutdown
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), lastWriteTime)
 	defer cancel()
 	_, _ = runner.RetryStore(ctx, func() (*taskstore.Task, error) { return d.store.Update(ctx, scope, id, settle) })
 	return true
 }
+
+// lastWriteTime is how long a write about an event may take after a shutdown's deadline.
+const lastWriteTime = time.Second
 
 // minHookTimeout is the least time that the hook gets. By default it gets a lease.
 const minHookTimeout = 5 * time.Second
