@@ -35,7 +35,7 @@ func askHost(ctx context.Context, as testrig.Client, method string, in hostReque
 func (c hostClient) start(ctx context.Context) (string, error) {
 	in := hostRequest{Tool: c.Tool, Arguments: c.arguments(), At: c.log.NotBefore}
 	if c.Keyed {
-		in.Key = c.key()
+		in.Key, in.InTx = c.key(), c.Number%2 == 0
 	}
 	reply, err := askHost(ctx, c.owner, hostSubmit, in)
 	return reply.ID, err
@@ -55,7 +55,8 @@ func (c hostClient) follow(ctx context.Context, listen bool) error {
 		task, err := askHost(ctx, c.owner, method, hostRequest{ID: c.id})
 		if err == nil && finished(task.Ending.Status) {
 			c.log.Endings = append(c.log.Endings, task.Ending)
-			return true, nil
+			_, err = askHost(ctx, c.owner, hostList, hostRequest{ID: c.id}) // one that is missing has vanished
+			return true, err
 		}
 		for key, question := range task.Questions {
 			err = errors.Join(err, c.answer(ctx, key, question, func(value string) error {

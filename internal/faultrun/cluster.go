@@ -85,7 +85,11 @@ func (c *cluster) startBus(ctx context.Context) (err error) {
 }
 
 func (c *cluster) startWorker(ctx context.Context) error {
-	store, closeDB, err := c.settings.openStore("worker", slog.New(slog.NewTextHandler(c.log, nil)).With("process", "worker"))
+	store, db, err := c.settings.openStore("worker", slog.New(slog.NewTextHandler(c.log, nil)).With("process", "worker"))
+	if err != nil {
+		return err
+	}
+	pool, err := db.DB()
 	if err != nil {
 		return err
 	}
@@ -97,7 +101,7 @@ func (c *cluster) startWorker(ctx context.Context) error {
 		webhook.Close()
 		cancel()
 		c.worker.busy.Wait()
-		_ = closeDB()
+		_ = pool.Close()
 	})
 	return nil
 }

@@ -1,18 +1,22 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/auth"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"gorm.io/gorm"
 
 	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskserver"
+	"github.com/mcptasks/mcptasks/taskstore/gormstore"
 )
 
 // Each node serves the host API over HTTP, as a host's own web pages and webhooks would. So
@@ -22,6 +26,7 @@ const (
 
 	hostSubmit = "Submit"
 	hostGet    = "Get"
+	hostList   = "List"
 	hostWait   = "Wait"
 	hostAnswer = "Answer"
 	hostCancel = "Cancel"
@@ -34,6 +39,7 @@ type hostRequest struct {
 	Tool      toolName
 	Arguments arguments
 	At        time.Time
+	InTx      bool
 	Key       string // of the call, or of a question
 	Value     string // an answer or a signal
 	Cursor    int
@@ -52,7 +58,11 @@ type hostReply struct {
 	Error      string
 }
 
-type hostAPI struct{ tasks *taskserver.Runtime }
+type hostAPI struct {
+	tasks *taskserver.Runtime
+	store *gormstore.Store
+	db    *gorm.DB
+}
 
 func (h hostAPI) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	var in hostRequest
@@ -77,9 +87,14 @@ func (h hostAPI) serve(ctx context.Context, method string, in hostRequest) (repl
 	mine := h.tasks.As(taskserver.Caller{UserID: auth.TokenInfoFromContext(ctx).UserID})
 	switch method {
 	case hostSubmit:
+		if in.InTx {
+			return describe(h.submitInTx(ctx, mine, in))
+		}
 		return describe(mine.Submit(ctx, string(in.Tool), in.Arguments, &taskserver.SubmitOptions{At: in.At, Key: in.Key}))
 	case hostGet:
 		return describe(mine.Get(ctx, in.ID))
+	case hostList:
+		return describe(findInList(ctx, mine, in.ID))
 	case hostWait:
 		return describe(mine.Wait(ctx, in.ID))
 	case hostAnswer:
@@ -94,6 +109,36 @@ func (h hostAPI) serve(ctx context.Context, method string, in hostRequest) (repl
 		err = fmt.Errorf("unknown method %q", method)
 	}
 	return reply, err
+}
+
+var errRolledBack = errors.New("rolled back")
+
+// submitInTx first submits the call under another key and rolls that back. If that left a task,
+// the checker would find two for the job.
+func (h hostAPI) submitInTx(ctx context.Context, mine *taskserver.CallerTasks, in hostRequest) (task *taskserver.Task, _ error) {
+	submit := func(key string, end error) error {
+		return h.db.WithContext(ctx).Transaction(func(tx *gorm.DB) (err error) {
+			task, err = mine.Submit(ctx, string(in.Tool), in.Arguments, &taskserver.SubmitOptions{At: in.At, Key: key, Tx: h.store.In(tx)})
+			return cmp.Or(err, end)
+		})
+	}
+	if err := submit(in.Key+" rolled back", errRolledBack); !errors.Is(err, errRolledBack) {
+		return nil, err
+	}
+	err := submit(in.Key, nil)
+	return task, err
+}
+
+func findInList(ctx context.Context, mine *taskserver.CallerTasks, id string) (*taskserver.Task, error) {
+	for cursor := ""; ; {
+		page, next, err := mine.List(ctx, cursor)
+		if i := slices.IndexFunc(page, func(t *taskserver.Task) bool { return t.ID == id }); i >= 0 {
+			return page[i], nil
+		}
+		if cursor = next; err != nil || next == "" {
+			return nil, cmp.Or(err, taskserver.ErrNotFound)
+		}
+	}
 }
 
 func describe(t *taskserver.Task, err error) (hostReply, error) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/auth"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"gorm.io/gorm"
 
 	"github.com/mcptasks/mcptasks/internal/dburl"
 	"github.com/mcptasks/mcptasks/internal/faultrun/fleet"
@@ -33,18 +34,17 @@ type nodeSettings struct {
 	Lease                                   time.Duration
 }
 
-func (s nodeSettings) openStore(process string, log *slog.Logger) (store *gormstore.Store, closeDB func() error, _ error) {
-	db, err := s.DatabaseKind.openAs(process, s.Database)
+func (s nodeSettings) openStore(process string, log *slog.Logger) (store *gormstore.Store, db *gorm.DB, err error) {
+	db, err = s.DatabaseKind.openAs(process, s.Database)
 	if err != nil {
 		return nil, nil, err
 	}
-	pool, poolErr := db.DB()
-	bus, busErr := dburl.OpenBus(s.Bus, "", s.BusDatabase, log)
-	if err := errors.Join(poolErr, busErr); err != nil {
+	bus, err := dburl.OpenBus(s.Bus, "", s.BusDatabase, log)
+	if err != nil {
 		return nil, nil, err
 	}
 	store, err = gormstore.New(db, &gormstore.Options{Bus: bus, Keys: s.Keys.of(process), Logger: log})
-	return store, pool.Close, err
+	return store, db, err
 }
 
 // serveNode is a host like any other, on the store that wrap returns.
@@ -60,7 +60,7 @@ func serveNode(wrap func(*gormstore.Store) taskstore.TaskStore) error {
 	if err != nil {
 		return err
 	}
-	store, _, err := s.openStore(fleet.Name(), slog.Default())
+	store, db, err := s.openStore(fleet.Name(), slog.Default())
 	if err != nil {
 		return err
 	}
@@ -77,7 +77,7 @@ func serveNode(wrap func(*gormstore.Store) taskstore.TaskStore) error {
 	}
 	handler := http.NewServeMux()
 	handler.Handle("/", tasks.Handler(func(*http.Request) *mcp.Server { return server }, nil))
-	handler.Handle(hostPath, hostAPI{tasks})
+	handler.Handle(hostPath, hostAPI{tasks, store, db})
 	web := &http.Server{Handler: auth.RequireBearerToken(tokenIsUser, nil)(handler)}
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(listener) }()
