@@ -39,12 +39,18 @@ func newClient(c *cluster, kind clientKind, user, region string) *client {
 	}
 }
 
+// arguments are those of every call of the program.
+var arguments = object{"order": "plain words"}
+
 func (c *client) call() (string, error) {
-	params := object{"name": toolName, "arguments": object{}}
+	if c.kind.host {
+		return c.submit()
+	}
+	params := object{"name": toolName, "arguments": arguments}
 	if c.kind.tasks && c.kind.hasSession() {
 		params["task"] = object{}
 	}
-	res, err := c.request(c.nodes[0], "tools/call", params)
+	res, err := c.request(c.front, "tools/call", params)
 	switch {
 	case err != nil:
 	case c.kind.tasks && c.kind.hasSession():
@@ -62,6 +68,9 @@ func (c *client) call() (string, error) {
 
 // next returns the node for a request after the first.
 func (c *client) next() *node {
+	if c.path.acceptOnly {
+		return c.front
+	}
 	if gone := c.leaving.Load(); gone != nil {
 		return c.other(gone)
 	}
@@ -100,7 +109,14 @@ func (c *client) followTask(id string) (gjson.Result, error) {
 		case status == "failed" || status == "cancelled":
 			err = fmt.Errorf("the task is %s: %s", status, task.Get("error").Raw)
 		default:
-			err = c.answerOne(id, task.Get("inputRequests").Map())
+			messages := map[string]string{}
+			for key, question := range task.Get("inputRequests").Map() {
+				messages[key] = question.Get("params.message").Str
+			}
+			err = c.answerOne(messages, func(key, answer string) error {
+				_, err := c.request(c.next(), "tasks/update", object{"taskId": id, "inputResponses": object{key: accept(answer)}})
+				return err
+			})
 		}
 		if err != nil && !errors.Is(err, errMoved) {
 			return task, err
@@ -110,9 +126,8 @@ func (c *client) followTask(id string) (gjson.Result, error) {
 
 // answerOne answers a single question, so that only the last of a set has the new
 // stamp. If there is none to answer, it rests.
-func (c *client) answerOne(id string, open map[string]gjson.Result) error {
-	for key, question := range open {
-		message := question.Get("params.message").Str
+func (c *client) answerOne(open map[string]string, send func(key, answer string) error) error {
+	for key, message := range open {
 		answer, seen := c.answers[key]
 		if !seen {
 			answer = c.show(message)
@@ -125,8 +140,7 @@ func (c *client) answerOne(id string, open map[string]gjson.Result) error {
 			if c.path.otherCaller {
 				c.scope = "answer"
 			}
-			_, err := c.request(c.next(), "tasks/update", object{"taskId": id, "inputResponses": object{key: accept(answer)}})
-			return err
+			return send(key, answer)
 		}
 	}
 	c.rest()
@@ -137,7 +151,7 @@ var handlePattern = regexp.MustCompile(`Its handle is (\w+)`)
 
 // followCall repeats a call that asks for it, and waits on a fallback handle.
 func (c *client) followCall(params object, res gjson.Result) (_ gjson.Result, err error) {
-	hasHandle, at := false, c.nodes[0]
+	hasHandle, at := false, c.front
 	for {
 		sent := maps.Clone(params)
 		if match := handlePattern.FindStringSubmatch(res.Get("content.0.text").Str); match != nil && c.kind.fallback {

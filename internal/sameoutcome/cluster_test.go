@@ -2,18 +2,12 @@ package sameoutcome
 
 import (
 	"context"
-	"errors"
-	"log/slog"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"github.com/mcptasks/mcptasks/internal/chans"
-	"github.com/mcptasks/mcptasks/internal/pipenet"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -33,6 +27,7 @@ type pace struct {
 	poll                time.Duration // a client's longest wait between requests
 	lease               time.Duration
 	patience            time.Duration // for the whole call
+	hookFails           bool          // at its first sight of each event, which then waits a second
 }
 
 func (p pace) waitOf(long bool) time.Duration {
@@ -42,7 +37,8 @@ func (p pace) waitOf(long bool) time.Duration {
 	return p.shortWait
 }
 
-// A cluster is two nodes, which serve one call of a program along one path.
+// A cluster is two nodes that run tools, and perhaps one that only accepts calls. They serve
+// one call of a program along one path.
 type cluster struct {
 	t       *testing.T
 	ctx     context.Context // ends with the call
@@ -52,11 +48,16 @@ type cluster struct {
 	world   *world
 	store   taskstore.TaskStore // for outside work
 	nodes   [2]*node
+	front   *node                // which gets the call
 	running atomic.Pointer[node] // the last to have run the program
 
 	outsider   *taskserver.Runtime // it runs no node
 	waitsBegan sync.Map            // when each was first reached, by name
 	signals    sync.Map            // the names of those that are on their way
+
+	notBefore atomic.Pointer[time.Time] // for when the call was submitted
+	events    eventLog
+	rival     rival
 
 	slotHeld   chan struct{}
 	slotsFreed chan struct{}
@@ -69,15 +70,21 @@ type cluster struct {
 
 // runOnCluster returns the outcome of a program along a path. Each node has its own
 // view of the one database.
-func runOnCluster(t *testing.T, program block, p path, pace pace, stores [2]taskstore.TaskStore) outcome {
+func runOnCluster(t *testing.T, program block, p path, pace pace, openStore func() taskstore.TaskStore) outcome {
+	store := openStore()
 	ctx, cancel := context.WithTimeout(context.Background(), pace.patience)
 	c := &cluster{
-		t: t, ctx: ctx, program: program, path: p, pace: pace, world: newWorld(), store: stores[0], outsider: taskserver.New("test", stores[0], nil),
+		t: t, ctx: ctx, program: program, path: p, pace: pace, world: newWorld(), store: store, outsider: taskserver.New("test", store, nil),
+		events: eventLog{changed: make(chan struct{}, 1)}, rival: rival{ran: make(chan struct{}, 1)},
 		slotHeld: make(chan struct{}), slotsFreed: make(chan struct{}), hasHandle: make(chan struct{}), moved: make(chan struct{}),
 	}
-	for i, store := range stores {
-		c.nodes[i] = c.startNode(store)
+	for i := range c.nodes {
+		c.nodes[i] = c.startNode(openStore(), false)
 		defer c.nodes[i].close()
+	}
+	if c.front = c.nodes[0]; p.acceptOnly {
+		c.front = c.startNode(openStore(), true)
+		defer c.front.close()
 	}
 	defer cancel()
 	c.running.Store(c.nodes[0])
@@ -93,15 +100,26 @@ func runOnCluster(t *testing.T, program block, p path, pace pace, stores [2]task
 	} else if p.moves() && !c.await(c.moved) {
 		c.world.complain("never moved")
 	}
+	if p.limited {
+		c.awaitRival()
+	}
+	if p.events {
+		c.checkEvents(result)
+	}
 	lines, hasTask := c.readOutput()
 	o := c.world.outcome(result)
 	o.Output, o.NoTask = lines, !hasTask
 	return o
 }
 
-// fillSlots takes each node's one slot for a while, as a user with other values.
+// fillSlots takes each node's one slot, or the cluster's one place, for a while, as a user
+// with other values.
 func (c *cluster) fillSlots() {
-	for _, n := range c.nodes {
+	nodes := c.nodes[:]
+	if c.path.limited {
+		nodes = nodes[1:]
+	}
+	for _, n := range nodes {
 		holder := newClient(c, clientKinds[0], "bob", "us")
 		if _, err := holder.request(n, "tools/call", object{"name": toolName, "arguments": object{"hold": true}}); err != nil {
 			c.t.Fatalf("taking a slot: %v", err)
@@ -174,108 +192,4 @@ func happened(event <-chan struct{}) bool {
 	default:
 		return false
 	}
-}
-
-// A node is a runtime and its HTTP server, which is reached through pipes.
-type node struct {
-	cluster *cluster
-	tasks   *taskserver.Runtime
-	server  *http.Server
-	web     *http.Client
-	crashed atomic.Bool
-}
-
-func (c *cluster) startNode(store taskstore.TaskStore) *node {
-	n := &node{cluster: c}
-	opts := &taskserver.Options{Identify: identify, Lease: c.pace.lease, Logger: slog.New(slog.DiscardHandler)}
-	if *showLogs {
-		opts.Logger = slog.New(slog.NewTextHandler(c.t.Output(), &slog.HandlerOptions{Level: slog.LevelDebug}))
-	}
-	toolOpts := &taskserver.ToolOptions{Rerunnable: c.path.restore, Concurrency: 1}
-	if c.path.restore {
-		opts.Restore = restore
-	}
-	if c.path.client.fallback {
-		opts.FallbackAfter = c.pace.after
-	}
-	if c.path.client.after {
-		toolOpts.After = c.pace.after
-	}
-	n.tasks = taskserver.New("test", crashableStore{store, &n.crashed}, opts)
-	server := mcp.NewServer(&mcp.Implementation{Name: "test", Version: "1"}, nil)
-	taskserver.AddRawTool(n.tasks, server, &mcp.Tool{Name: toolName, InputSchema: object{"type": "object"}}, n.handle, toolOpts)
-	if err := n.tasks.Start(c.ctx); err != nil {
-		c.t.Fatal(err)
-	}
-
-	listener := pipenet.Listen()
-	n.server = &http.Server{Handler: authenticate(n.tasks.Handler(func(*http.Request) *mcp.Server { return server }, nil))}
-	n.web = &http.Client{Transport: &http.Transport{DialContext: listener.Dial}}
-	go n.server.Serve(listener) //nolint:errcheck // it ends only when it is closed
-	return n
-}
-
-// crashError is for what has an effect outside the store. A crashed node's goroutines live on
-// here, as a dead process's would not.
-func (n *node) crashError() error {
-	if n.crashed.Load() {
-		return errCrashed
-	}
-	return nil
-}
-
-// shutDown gives tools no time to finish.
-func (n *node) shutDown() error {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return n.tasks.Shutdown(ctx)
-}
-
-func (n *node) hangUp() {
-	if err := n.server.Close(); err != nil {
-		n.cluster.t.Error(err)
-	}
-}
-
-func (n *node) close() {
-	if n.crashed.Swap(false) {
-		// Its writes get through first. A shutdown would wait for them on a mutex, and
-		// the fake clock stands still while anything does that.
-		time.Sleep(n.cluster.pace.lease)
-	}
-	if err := n.shutDown(); err != nil {
-		n.cluster.t.Errorf("shutting down: %v", err)
-	}
-	n.hangUp()
-	n.web.CloseIdleConnections()
-}
-
-// A crashableStore takes no write once its node has crashed. No other node can tell
-// that from the node's death.
-type crashableStore struct {
-	taskstore.TaskStore
-	crashed *atomic.Bool
-}
-
-var errCrashed = errors.New("the node has crashed")
-
-func (s crashableStore) Create(ctx context.Context, n taskstore.NewTask) (*taskstore.Task, error) {
-	if s.crashed.Load() {
-		return nil, errCrashed
-	}
-	return s.TaskStore.Create(ctx, n)
-}
-
-func (s crashableStore) Update(ctx context.Context, scope taskstore.Scope, id string, c taskstore.Change) (*taskstore.Task, error) {
-	if s.crashed.Load() {
-		return nil, errCrashed
-	}
-	return s.TaskStore.Update(ctx, scope, id, c)
-}
-
-func (s crashableStore) Renew(ctx context.Context, n taskstore.Node, lease time.Duration) error {
-	if s.crashed.Load() {
-		return errCrashed
-	}
-	return s.TaskStore.Renew(ctx, n, lease)
 }

@@ -4,11 +4,17 @@
 //
 // A program is a small handler, made from a seed or written by hand. It runs once on
 // a reference, which models the journal in a few maps, and once on two real nodes
-// for each path: a kind of client, a free or busy slot, the node that gets the
-// answers, and perhaps a move. The result and the side effects must match. Those
+// for each path: a kind of client or the host's own code, a free or busy slot, the node
+// that gets the answers, and perhaps a move.
+// The result and the side effects must match. Those
 // are the steps and hand-offs that ran, with their idempotency keys, and the
 // questions that the person was asked. So must the output, if the call has a task, and
 // no wait may end early. On some paths a long wait suspends the task.
+//
+// A path may also go through a node that only accepts calls, or have a cluster limit, an
+// event hook or encryption. With a limit, another user's task must wait until the program
+// has finished, and then run. With a hook, each event must come, in order. With keys,
+// nothing that the user or the tool wrote may be readable in the database.
 //
 // # Moves
 //
@@ -36,9 +42,10 @@
 //
 // # Running it
 //
-// Most cases use memstore on a fake clock. A few use SQLite in real time, without
-// crashes, since a lease short enough to wait for could also run out on a busy
-// machine. A failure prints its seed, program and path.
+// Most cases use memstore on a fake clock. Some use SQLite, Postgres and MySQL in real
+// time, and only those are encrypted. They have no crashes, since a lease short enough to
+// wait for could also run out on a busy machine.
+// A failure prints its seed, program and path.
 //
 //	go test ./internal/sameoutcome -run Generated -seed 1000 -programs 500
 //

@@ -43,14 +43,25 @@ func authenticate(next http.Handler) http.Handler {
 	}))
 }
 
-func identify(r *http.Request) taskserver.Caller {
+func (c *cluster) identify(r *http.Request) taskserver.Caller {
 	token := auth.TokenInfoFromContext(r.Context())
 	own, _, _ := strings.Cut(r.Header.Get(valueHeader), "/")
-	return taskserver.Caller{UserID: token.UserID, Scopes: token.Scopes, Value: own}
+	return c.caller(token.UserID, own, token.Scopes...)
+}
+
+func (c *cluster) caller(user, value string, scopes ...string) taskserver.Caller {
+	caller := taskserver.Caller{UserID: user, Scopes: scopes, Value: value}
+	if c.path.encrypted {
+		caller.Secret = "secret of " + user
+	}
+	return caller
 }
 
 // restore fills in only what is missing, so that it hides no wrong value.
-func restore(ctx context.Context, caller taskserver.Caller, extra *mcp.RequestExtra) (context.Context, error) {
+func (c *cluster) restore(ctx context.Context, caller taskserver.Caller, extra *mcp.RequestExtra) (context.Context, error) {
+	if want := c.caller(caller.UserID, caller.Value).Secret; caller.Secret != want {
+		c.world.complain("Restore got the secret %q, not %q", caller.Secret, want)
+	}
 	value := caller.Value + "/" + restoredStamp
 	if extra.Header.Get(valueHeader) == "" {
 		extra.Header = http.Header{valueHeader: {value}}
@@ -70,15 +81,25 @@ type savedState struct {
 	Asked []string // the messages of the parked questions, whose keys are their indexes
 }
 
-// handle is the tool. It runs the program, or only holds a slot.
+// handle is the tool. It runs the program, or only holds a slot, or is the rival.
 func (n *node) handle(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	c := n.cluster
-	if gjson.GetBytes(req.Params.Arguments, "hold").Bool() {
+	switch {
+	case n != c.nodes[0] && n != c.nodes[1]:
+		c.world.complain("ran on the node that only accepts calls")
+	case gjson.GetBytes(req.Params.Arguments, "hold").Bool():
 		return textResult("held"), c.holdSlot(ctx)
+	case gjson.GetBytes(req.Params.Arguments, "rival").Bool():
+		return textResult("ran"), c.runRival(ctx)
+	case c.path.limited:
+		c.rival.submit.Do(func() { c.submitRival(ctx, n) })
 	}
 	c.running.Store(n)
 	if !happened(c.slotsFreed) {
 		c.world.complain("ran while every slot was busy")
+	}
+	if at := c.notBefore.Load(); at != nil && time.Now().Before(at.Truncate(time.Millisecond)) {
+		c.world.complain("ran before its time")
 	}
 	s, err := decodeState(req.Params)
 	if err != nil {

@@ -31,6 +31,7 @@ type clientKind struct {
 	version  string
 	tasks    bool
 	after    bool // the tool has ToolOptions.After
+	host     bool // it is the host's own code, which submits the call
 	fallback bool // the server has Options.FallbackAfter
 	moves    []place
 }
@@ -46,6 +47,7 @@ var clientKinds = []clientKind{
 	{name: "extension", version: extensionVersion, tasks: true, moves: []place{inHandler, atQuestion, inQueue, inPause}},
 	{name: "extension-after", version: extensionVersion, tasks: true, after: true, moves: []place{inHandler, atQuestion, inQueue}},
 	{name: "legacy-task", version: legacyVersion, tasks: true, moves: []place{inHandler, atQuestion, inQueue, inPause}},
+	{name: "host", version: extensionVersion, tasks: true, host: true, moves: []place{inHandler, atQuestion, inQueue, inPause}},
 	{name: "no-tasks", version: extensionVersion, moves: []place{atQuestion}},
 	{name: "no-tasks-session", version: earlierVersion},
 	{name: "fallback", version: extensionVersion, fallback: true, moves: []place{inHandler, atQuestion, inQueue}},
@@ -61,6 +63,10 @@ type path struct {
 	elsewhere   bool // answers go to the node that did not run the handler
 	otherCaller bool // answers come from the owner with other scopes, so they lend no values
 	restore     bool // Options.Restore is set and the tool is re-runnable, so it can move or be suspended
+	acceptOnly  bool // requests go to a third node, which runs nothing
+	limited     bool // the tool has one place in the cluster, in place of one slot on each node
+	events      bool // the nodes have Options.OnEvent
+	encrypted   bool // the stores have keys, and the caller a secret
 	moveAt      point
 	crash       bool // the move is a crash, not a shutdown
 }
@@ -74,6 +80,7 @@ func (p path) String() string {
 		name string
 	}{
 		{p.queued, "queued"}, {p.elsewhere, "elsewhere"}, {p.otherCaller, "other-caller"}, {p.restore, "restore"},
+		{p.acceptOnly, "accept-only"}, {p.limited, "limited"}, {p.events, "events"}, {p.encrypted, "encrypted"},
 		{p.moves() && p.crash, "crash " + p.moveAt.label}, {p.moves() && !p.crash, "shutdown " + p.moveAt.label},
 	} {
 		if flag.set {
@@ -83,8 +90,8 @@ func (p path) String() string {
 	return text
 }
 
-// pathsFor returns the paths to try for a program. The seed decides which of the
-// moves are also queued, or answered elsewhere.
+// pathsFor returns the paths to try for a program. The seed decides which of the moves
+// have each of the other conditions too, and which paths have events.
 func pathsFor(program block, seed uint64) (paths []path) {
 	for _, kind := range clientKinds {
 		for _, queued := range []bool{false, true} {
@@ -93,25 +100,34 @@ func pathsFor(program block, seed uint64) (paths []path) {
 				paths = append(paths, path{client: kind, queued: queued, elsewhere: true})
 			}
 		}
-		paths = append(paths, path{client: kind, queued: true, restore: true})
+		paths = append(paths,
+			path{client: kind, queued: true, restore: true},
+			path{client: kind, queued: true, limited: true},
+			path{client: kind, acceptOnly: true, restore: true})
 		if kind.tasks && !kind.hasSession() {
 			paths = append(paths, path{client: kind, otherCaller: true, restore: true})
 		}
 	}
 
 	random := rand.New(rand.NewPCG(seed, 1))
+	oneIn := func(n int) bool { return random.IntN(n) == 0 }
 	_, points := expect(program, point{})
 	for _, at := range append(points, queuePoint) {
-		crash := random.IntN(2) == 0
+		crash := oneIn(2)
 		for _, kind := range clientKinds {
 			if slices.Contains(kind.moves, at.place) {
 				crash = !crash
 				paths = append(paths, path{
 					client: kind, restore: true, moveAt: at, crash: crash,
-					queued: at == queuePoint || random.IntN(4) == 0, elsewhere: random.IntN(2) == 0,
+					queued: at == queuePoint || oneIn(4), elsewhere: oneIn(2), acceptOnly: oneIn(5), limited: oneIn(4),
 				})
 			}
 		}
+	}
+	for i := range paths {
+		p := &paths[i]
+		p.events = oneIn(2)
+		p.restore = p.restore || p.client.host // a submitted call has no request
 	}
 	return paths
 }

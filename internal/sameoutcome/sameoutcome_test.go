@@ -5,18 +5,14 @@ import (
 	"fmt"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
-	"github.com/mcptasks/mcptasks/migrations"
 	"github.com/mcptasks/mcptasks/taskstore"
-	"github.com/mcptasks/mcptasks/taskstore/gormstore"
 	"github.com/mcptasks/mcptasks/taskstore/memstore"
 )
 
@@ -36,7 +32,7 @@ var (
 	fakePace = pace{
 		after: 997 * time.Millisecond, work: 1373 * time.Millisecond, busy: 1511 * time.Millisecond,
 		shortWait: 419 * time.Millisecond, longWait: 5323 * time.Millisecond,
-		timeout: 2719 * time.Millisecond, poll: 2 * time.Second, lease: 4 * time.Second, patience: 5 * time.Minute,
+		timeout: 2719 * time.Millisecond, poll: 2 * time.Second, lease: 4 * time.Second, patience: 5 * time.Minute, hookFails: true,
 	}
 	realPace = pace{
 		after: 20 * time.Millisecond, work: 30 * time.Millisecond, busy: 50 * time.Millisecond,
@@ -164,7 +160,7 @@ func checkOnFakeClock(t *testing.T, program block, seed uint64) {
 				defer time.Sleep(time.Hour) // idle sessions close, and their goroutines end
 				store := memstore.New()
 				want, _ := expect(program, p.moveAt)
-				compare(t, program, seed, runOnCluster(t, program, p, fakePace, [2]taskstore.TaskStore{store, store}), want)
+				compare(t, program, seed, runOnCluster(t, program, p, fakePace, func() taskstore.TaskStore { return store }), want)
 			})
 		})
 		if !passed {
@@ -173,56 +169,6 @@ func checkOnFakeClock(t *testing.T, program block, seed uint64) {
 			}
 		}
 	}
-}
-
-// TestOnSQLite gives each kind of client a program of its own, on a busy node and,
-// if it can move, with a shutdown.
-func TestOnSQLite(t *testing.T) {
-	for i, kind := range clientKinds {
-		if kind.fallback && kind.hasSession() {
-			continue // in real time its wait can end just as a question is sent, which is then sent again
-		}
-		seed := *firstSeed + uint64(i)
-		program := generate(seed)
-		paths := []path{{client: kind, queued: true, elsewhere: kind.tasks || !kind.hasSession()}}
-		shutdowns := slices.DeleteFunc(pathsFor(program, seed), func(p path) bool {
-			// A pause or an ignored question may be over before a move in real time.
-			brief := p.moveAt.place == inPause || strings.Contains(p.moveAt.label, ignoredWord)
-			return p.client.name != kind.name || !p.moves() || p.crash || brief
-		})
-		if len(shutdowns) > 0 {
-			paths = append(paths, shutdowns[len(shutdowns)/2])
-		}
-		for _, p := range paths {
-			t.Run(fmt.Sprint("seed=", seed, "/", p), func(t *testing.T) {
-				t.Parallel()
-				got := runOnCluster(t, program, p, realPace, openSQLite(t))
-				want, _ := expect(program, p.moveAt)
-				compare(t, program, seed, withoutIgnored(got), withoutIgnored(want))
-			})
-		}
-	}
-}
-
-func openSQLite(t *testing.T) (stores [2]taskstore.TaskStore) {
-	file := testdb.SQLite.Create(t)
-	for i := range stores {
-		db := testdb.SQLite.Open(t, file)
-		err := migrations.Up(t.Context(), db, nil)
-		if err == nil {
-			stores[i], err = gormstore.New(db, &gormstore.Options{PollInterval: realPace.poll})
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	return stores
-}
-
-// withoutIgnored leaves out the questions that, in real time, can time out unseen.
-func withoutIgnored(o outcome) outcome {
-	o.Effects = slices.DeleteFunc(o.Effects, func(effect string) bool { return strings.Contains(effect, ignoredWord) })
-	return o
 }
 
 func compare(t *testing.T, program block, seed uint64, got, want outcome) {

@@ -14,6 +14,7 @@ type world struct {
 	effects []string
 	keys    []string
 	counts  map[string]int
+	asked   int // sets of questions, of which a parked one may have several parts
 }
 
 func newWorld() *world { return &world{counts: map[string]int{}} }
@@ -38,7 +39,10 @@ func (w *world) show(message string) (answer string, open point) {
 	defer w.mu.Unlock()
 	w.counts[message]++
 	n := w.counts[message]
-	subject, _, _ := strings.Cut(message, ", part") // the parts come in any order
+	subject, part, _ := strings.Cut(message, ", part ") // the parts come in any order
+	if part == "" || part == "1" {
+		w.asked++
+	}
 	w.effects = append(w.effects, "asked "+subject)
 	open = point{atQuestion, fmt.Sprintf("while %s is open, time %d", subject, n)}
 	if strings.Contains(message, ignoredWord) {
@@ -46,6 +50,12 @@ func (w *world) show(message string) (answer string, open point) {
 	}
 	// The last byte makes the parts differ.
 	return fmt.Sprint([]string{"no", "yes"}[(n+int(message[len(message)-1])+1)%2], n), open
+}
+
+func (w *world) timesAsked() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.asked
 }
 
 // complain lists something that never happens in the reference, once.
