@@ -132,6 +132,46 @@ func TestMiddlewareRedactsButDoesNotTimeOutATask(t *testing.T) {
 	}
 }
 
+func TestSendingMiddlewareRedactsProgressWheneverItWasAdded(t *testing.T) {
+	t.Parallel()
+	redact := func(next mcp.MethodHandler) mcp.MethodHandler {
+		return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+			p, ok := req.GetParams().(*mcp.ProgressNotificationParams)
+			switch {
+			case !ok:
+			case p.Message == "dropped":
+				return nil, nil
+			default:
+				changed := *p
+				changed.Message = strings.ReplaceAll(p.Message, "secret", "***")
+				req = &mcp.ServerRequest[mcp.Params]{Session: req.GetSession().(*mcp.ServerSession), Params: &changed}
+			}
+			return next(ctx, method, req)
+		}
+	}
+	for _, before := range []bool{true, false} {
+		h := newHost(t, nil, taskserver.Options{})
+		if before {
+			h.server.AddSendingMiddleware(redact)
+		}
+		h.tool("work", nil, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			for _, message := range []string{"the secret", "dropped"} {
+				if err := req.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: req.Params.GetProgressToken(), Message: message}); err != nil {
+					return nil, err
+				}
+			}
+			return askBlocking(ctx, req)
+		})
+		if !before {
+			h.server.AddSendingMiddleware(redact)
+		}
+		alice := h.serve(nil).as("alice")
+		if task := alice.Await(t, alice.Start(t, "work", nil), "input_required"); task.Get("statusMessage").Str != "the ***" {
+			t.Errorf("added before the tools: %t; got %s", before, task.Raw)
+		}
+	}
+}
+
 func TestMiddlewareTimesOutACallThatIsNoTask(t *testing.T) {
 	t.Parallel()
 	tool := newGatedTool()

@@ -91,7 +91,16 @@ func (x *Executor) interceptSending(next mcp.MethodHandler) mcp.MethodHandler {
 		case c != nil && isQuestion:
 			return c.ask(ctx, req, nil)
 		case c != nil && strings.HasPrefix(method, "notifications/"):
-			return nil, c.notify(method, req.GetParams(), next)
+			progress, ok := req.GetParams().(*mcp.ProgressNotificationParams)
+			if !ok {
+				return nil, c.notify(method, req.GetParams(), next)
+			}
+			// It is stored, so it first passes the middleware that the host added before its tools.
+			progress, err := shim.ProgressAsSent(ctx, c.tool.server.MCP, req.GetSession().(*mcp.ServerSession), next, progress)
+			if progress == nil || err != nil {
+				return nil, err
+			}
+			return nil, c.notify(method, progress, shim.Send)
 		case isQuestion && h != nil && h.call.talksOn(req.GetSession()):
 			return h.call.ask(ctx, req, func() (mcp.Result, error) { return next(ctx, method, req) })
 		}
