@@ -76,7 +76,7 @@ func TestUnfinishedAutoMigrateIsNotVersion2(t *testing.T) {
 		db := d.Open(t, d.Create(t))
 		testdb.AutoMigrate(t, db, "", gormstore.Models())
 		want := describe(t, d, db)
-		for _, index := range []string{"due", "finished", "event", "limit"} {
+		for _, index := range []string{"due", "finished", "tool", "event", "limit"} {
 			drop := `DROP INDEX idx_mcp_tasks_` + index
 			if d.Name == testdb.MySQL.Name {
 				drop += ` ON mcp_tasks`

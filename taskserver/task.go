@@ -36,7 +36,7 @@ func (t *Task) Finished() bool { return (&taskstore.Task{Status: t.Status}).Fini
 
 func briefTask(t *taskstore.Task) *Task {
 	return &Task{
-		ID: t.ID, Tool: t.Tool, Status: t.Status, Message: t.Message, Progress: t.Progress, Total: t.Total,
+		ID: t.ID, Tool: t.Tool, Status: t.Status, Message: t.StatusMessage(), Progress: t.Progress, Total: t.Total,
 		CreatedAt: t.CreatedAt, UpdatedAt: t.UpdatedAt,
 	}
 }

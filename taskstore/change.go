@@ -316,6 +316,7 @@ type Complete struct {
 	By        Holder
 	Result    []byte
 	ToolError bool
+	ErrorText string // of a tool error
 }
 
 func (c Complete) apply(w *Write, _ time.Time) (bool, error) {
@@ -323,7 +324,7 @@ func (c Complete) apply(w *Write, _ time.Time) (bool, error) {
 		return false, ErrLeaseLost
 	}
 	w.Outcome, w.Task.ToolError = c.Result, c.ToolError
-	return w.Task.finish(Completed, "")
+	return w.Task.finish(Completed, c.ErrorText)
 }
 
 // Fail ends the task as [Failed].

@@ -68,6 +68,7 @@ type details struct {
 	Suspended bool            `json:"suspended,omitempty"`
 	Waits     []Wait          `json:"waits,omitempty"`
 	Signals   map[string]bool `json:"signals,omitempty"`
+	History   []Moment        `json:"history,omitempty"`
 	LimitKey  string          `json:"limitKey,omitempty"`
 	Limit     int             `json:"limit,omitempty"`
 
@@ -81,7 +82,7 @@ type details struct {
 	Sealed []byte   `json:"sealed,omitempty"`
 }
 
-// EncodeHeader returns all of t but its Outcome, ReadAt, Locked and WentBack.
+// EncodeHeader returns all of t but its Outcome, ReadAt, Locked, WentBack and Unindexed.
 func EncodeHeader(t *Task) Header {
 	retention := strconv.FormatInt(t.Retention.Milliseconds(), 10)
 	if t.ReadableFrom > 0 {
@@ -101,7 +102,7 @@ func EncodeHeader(t *Task) Header {
 		Asked: t.Asked, Open: t.Open, Rounds: t.Rounds, RoundStart: t.RoundStart, Entries: t.Entries,
 		Keys: t.Keys, Sealed: t.Sealed,
 		CompletedElicitations: private.CompletedElicitations, Answered: t.Answered, ToolError: t.ToolError, TooOld: t.TooOld,
-		Output: t.Output, Suspended: t.Suspended, Waits: t.Waits, Signals: t.Signals, LimitKey: t.LimitKey, Limit: t.Limit,
+		Output: t.Output, Suspended: t.Suspended, Waits: t.Waits, Signals: t.Signals, History: t.History, LimitKey: t.LimitKey, Limit: t.Limit,
 		EventsRaised: t.EventsRaised, EventsDelivered: t.EventsDelivered, EndRaised: t.EndRaised, EventFailures: t.EventFailures, EventAt: toMillis(t.EventAt),
 	})
 	if t.UnknownFields != "" {
@@ -164,7 +165,7 @@ func DecodeHeader(h Header, now time.Time) (*Task, error) {
 		Asked: d.Asked, Open: d.Open, Rounds: d.Rounds, RoundStart: d.RoundStart, Entries: d.Entries,
 		Keys: d.Keys, Sealed: d.Sealed, Locked: len(d.Keys) > 0,
 		CompletedElicitations: d.CompletedElicitations, Answered: d.Answered, ToolError: d.ToolError, TooOld: d.TooOld,
-		Output: d.Output, Suspended: d.Suspended, Waits: d.Waits, Signals: d.Signals, LimitKey: d.LimitKey, Limit: d.Limit,
+		Output: d.Output, Suspended: d.Suspended, Waits: d.Waits, Signals: d.Signals, History: d.History, LimitKey: d.LimitKey, Limit: d.Limit,
 		EventsRaised: d.EventsRaised, EventsDelivered: d.EventsDelivered, EndRaised: d.EndRaised, EventFailures: d.EventFailures, EventAt: fromMillis(d.EventAt), RunAt: fromMillis(h.RunAt),
 	}, nil
 }

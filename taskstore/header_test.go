@@ -23,13 +23,14 @@ func TestHeaderKeepsEveryField(t *testing.T) {
 		Node: "node", Attempt: 3, Crashes: 4, Rerunnable: true, Promoted: true, RunAt: epoch.Add(time.Minute),
 		Parked: true, HandedOff: true, Reported: true, Asked: 5, Open: []int{5}, Rounds: 6, RoundStart: 7, Entries: 8,
 		CompletedElicitations: []string{"e"}, Answered: map[int][]byte{4: {0}}, ToolError: true, TooOld: true,
-		Blamed: 2, Strikes: 1, OnProbation: true,
+		History: []taskstore.Moment{{Kind: taskstore.SignalCame, At: 1, Number: 2, Part: "p", Entries: 3}},
+		Blamed:  2, Strikes: 1, OnProbation: true,
 		Suspended: true, Output: 9, Waits: []taskstore.Wait{{Name: "w", Signal: true, Until: 10}}, Signals: map[string]bool{"s": true}, LimitKey: "k", Limit: 11,
 		EventsRaised: 13, EventsDelivered: 12, EndRaised: true, EventAt: epoch.Add(time.Second), EventFailures: 14,
 		ReadAt: epoch, ReadableFrom: 2, UnknownFields: `"later":[1,{"n":9007199254740995}]`,
 	}
 	for field, value := range reflect.ValueOf(*task).Fields() {
-		if value.IsZero() && field.Name != "Outcome" && field.Name != "WentBack" && !slices.Contains([]string{"Keys", "Sealed", "Locked"}, field.Name) {
+		if value.IsZero() && field.Name != "Outcome" && field.Name != "WentBack" && !slices.Contains([]string{"Keys", "Sealed", "Locked", "Unindexed"}, field.Name) {
 			t.Errorf("set %s in this test", field.Name)
 		}
 	}

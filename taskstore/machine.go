@@ -181,6 +181,7 @@ func Apply(s Scope, t *Task, c Change, now time.Time) (Write, error) {
 			next.raiseEvents(t, now)
 		}
 		next.deriveStatus(now)
+		w.noteHistory(t, now)
 		if next.Reported && next.Finished() && !t.Finished() {
 			w.setPart(ReportPart, []byte{}) // it has not passed the host's middleware, which may redact it
 		}

@@ -12,6 +12,13 @@ type Limiter interface {
 	Acquire(ctx context.Context, t *Task) (holders []string, err error)
 }
 
+// A NodeHistorian is a store that can tell operators when a node died.
+type NodeHistorian interface {
+	// EndedNodes returns the nodes of the services in s whose leases have ended, and that it
+	// still remembers; see [NodeRetention].
+	EndedNodes(ctx context.Context, s Scope) ([]Node, error)
+}
+
 // An Encrypter is a store that may keep what users wrote unreadable at rest.
 type Encrypter interface {
 	// Encrypts reports whether it does, and so may be given a caller's secret.

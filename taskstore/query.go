@@ -3,9 +3,9 @@ package taskstore
 import "time"
 
 // A Query selects and orders tasks for [TaskStore.List]. It is one of [Newest],
-// [Active], [Queued], [Delayed], [Leased], [Abandoned], [Expired] and [EventsDue]. Text
-// compares byte for byte. A task that cannot be decoded is passed over, unless the query
-// says otherwise.
+// [Active], [Oldest], [Finished], [Queued], [Delayed], [Leased], [Abandoned], [Expired] and
+// [EventsDue]. Text compares byte for byte. A task that cannot be decoded is passed over,
+// unless the query says otherwise.
 type Query interface{ isQuery() }
 
 // Newest selects tasks by descending ID, which is newest first.
@@ -22,6 +22,26 @@ type Newest struct {
 // Active selects the unfinished tasks, in any order. Its cost does not grow with
 // the number of finished ones.
 type Active struct{}
+
+// Oldest selects unfinished tasks by ascending ID. A field that is zero selects every task.
+// Its cost does not grow with the number of finished ones.
+type Oldest struct {
+	Tool   string
+	Status Status
+	IDs    IDRange
+}
+
+// Selects reports whether q selects t.
+func (q Oldest) Selects(t *Task) bool {
+	return !t.Finished() && (q.Tool == "" || t.Tool == q.Tool) && (q.Status == "" || t.Status == q.Status) && q.IDs.Contains(t.ID)
+}
+
+// An IDRange is the IDs between two others, either of which may be "" for no bound. With
+// [IDAt] it is a range of times of creation.
+type IDRange struct{ After, Before string }
+
+// Contains reports whether id is in r.
+func (r IDRange) Contains(id string) bool { return id > r.After && (r.Before == "" || id < r.Before) }
 
 // Queued selects tasks that a node may claim now, by tool, then owner, then ID.
 type Queued struct {
@@ -52,6 +72,8 @@ type Expired struct{}
 
 func (Newest) isQuery()    {}
 func (Active) isQuery()    {}
+func (Oldest) isQuery()    {}
+func (Finished) isQuery()  {}
 func (Queued) isQuery()    {}
 func (Delayed) isQuery()   {}
 func (EventsDue) isQuery() {}

@@ -89,7 +89,11 @@ type Task struct {
 	// are parts too; this spares a waiting run one read.
 	Answered map[int][]byte
 
-	// ToolError says that the result of a Completed task reports an error.
+	// History has its latest moments, oldest first.
+	History []Moment
+
+	// ToolError says that the result of a Completed task reports an error. Message then has
+	// that error's text, for operators, unless code of schema version 1 completed the task.
 	ToolError bool
 
 	// TooOld says that a Failed task passed its maximum age.
@@ -115,6 +119,10 @@ type Task struct {
 	// of, as in a failover to a replica that lagged. It is not stored.
 	WentBack bool
 
+	// Unindexed says, in the answer to [Finished], that the store cannot order the task by its
+	// finish, as when code of schema version 1 finished it. It is not stored.
+	Unindexed bool
+
 	// ReadableFrom is the oldest schema version whose code may change the task. It is
 	// zero for a task that only code of version 1 has run.
 	ReadableFrom int
@@ -126,6 +134,14 @@ type Task struct {
 
 // Finished reports whether t has ended. Only the delivery of its events changes after that.
 func (t *Task) Finished() bool { return t.Status != Working && t.Status != InputRequired }
+
+// StatusMessage is the Message that t's owner sees. A tool error's text is in the result.
+func (t *Task) StatusMessage() string {
+	if t.ToolError {
+		return ""
+	}
+	return t.Message
+}
 
 // Supersedes reports whether t is newer than an earlier sight of the same task. A higher
 // revision usually says so, but a database that has lost commits gives revisions out again.

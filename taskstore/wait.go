@@ -34,8 +34,10 @@ func signalKey(name string) string {
 	return base64.RawURLEncoding.EncodeToString(sum[:9])
 }
 
+const signalPrefix = "signal/"
+
 // SignalPart names the value of a signal.
-func SignalPart(name string) string { return "signal/" + signalKey(name) }
+func SignalPart(name string) string { return signalPrefix + signalKey(name) }
 
 // Signalled reports whether the named signal has come, or else whether its wait has timed out.
 func (t *Task) Signalled(name string) (came, timedOut bool) {

@@ -58,20 +58,21 @@ type whole struct {
 	Answered                                                                          map[int][]byte `json:",omitzero"`
 	Parts                                                                             map[string]string
 
-	Suspended, EndRaised                                        bool             `json:",omitzero"`
-	Output, Limit, EventsRaised, EventsDelivered, EventFailures int              `json:",omitzero"`
-	EventAt                                                     int64            `json:",omitzero"`
-	LimitKey                                                    string           `json:",omitzero"`
-	Waits                                                       []taskstore.Wait `json:",omitzero"`
-	Keys                                                        []string         `json:",omitzero"`
-	Sealed                                                      []byte           `json:",omitzero"`
-	Signals                                                     map[string]bool  `json:",omitzero"`
+	Suspended, EndRaised                                        bool               `json:",omitzero"`
+	Output, Limit, EventsRaised, EventsDelivered, EventFailures int                `json:",omitzero"`
+	EventAt                                                     int64              `json:",omitzero"`
+	LimitKey                                                    string             `json:",omitzero"`
+	Waits                                                       []taskstore.Wait   `json:",omitzero"`
+	History                                                     []taskstore.Moment `json:",omitzero"`
+	Keys                                                        []string           `json:",omitzero"`
+	Sealed                                                      []byte             `json:",omitzero"`
+	Signals                                                     map[string]bool    `json:",omitzero"`
 }
 
 func TestRecordsHaveEveryField(t *testing.T) {
 	for field := range reflect.TypeFor[taskstore.Task]().Fields() {
 		_, kept := reflect.TypeFor[whole]().FieldByName(strings.Replace(field.Name, "Entries", "Steps", 1))
-		if !kept && field.Name != "ReadAt" && field.Name != "WentBack" && field.Name != "Locked" {
+		if !kept && field.Name != "ReadAt" && field.Name != "WentBack" && field.Name != "Locked" && field.Name != "Unindexed" {
 			t.Errorf("add %s to whole and readWhole", field.Name)
 		}
 	}
@@ -119,6 +120,10 @@ func readWhole(t *testing.T, store taskstore.TaskStore, name string, moment time
 	for _, wait := range task.Waits {
 		wait.Until -= moment.UnixMilli()
 		w.Waits = append(w.Waits, wait)
+	}
+	for _, m := range task.History {
+		m.At -= moment.UnixMilli()
+		w.History = append(w.History, m)
 	}
 	names := []string{taskstore.CallPart, taskstore.StatePart, taskstore.ReportPart}
 	for n := range max(task.Asked, task.Entries) {

@@ -40,7 +40,11 @@ func (c *call) changeFor(by taskstore.Holder, res mcp.Result) (taskstore.Change,
 	if limit := c.x.Limits.Result; len(encoded) > limit {
 		err = TooLarge("result", limit)
 	}
-	return taskstore.Complete{By: by, Result: encoded, ToolError: result.IsError}, err
+	complete := taskstore.Complete{By: by, Result: encoded, ToolError: result.IsError}
+	if result.IsError {
+		complete.ErrorText = record.Abridge(record.ErrorText(encoded), taskstore.MaxMessage)
+	}
+	return complete, err
 }
 
 func (c *call) fail(by taskstore.Holder, err error) taskstore.Change {

@@ -5,11 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
-	"github.com/tidwall/gjson"
 
 	"github.com/mcptasks/mcptasks/internal/budget"
 	"github.com/mcptasks/mcptasks/internal/record"
@@ -26,7 +24,7 @@ func pollInterval(t *taskstore.Task) time.Duration {
 
 func (s *Server) coreView(t *taskstore.Task) wire.TaskCore {
 	core := wire.TaskCore{
-		ID: t.ID, Status: string(t.Status), Message: t.Message,
+		ID: t.ID, Status: string(t.Status), Message: t.StatusMessage(),
 		CreatedAt: wire.At(t.CreatedAt), UpdatedAt: wire.At(t.UpdatedAt),
 	}
 	if t.Queued() && s.Tools.Tool(t.Tool) == nil && !s.Service.Node().AnyNodeHas(t.Tool) {
@@ -59,19 +57,10 @@ func (s *Server) legacyView(ctx context.Context, tasks service.Tasks, t *tasksto
 		room := &budget.Hold{Stage: s.budget().Replies, Owner: t.Owner}
 		defer room.Release()
 		if t, err := tasks.WithOutcomeIn(ctx, room, t); err == nil {
-			view.Message = cmp.Or(errorText(t.Outcome), view.Message)
+			view.Message = cmp.Or(taskstore.CutMessage(record.ErrorText(t.Outcome)), view.Message)
 		}
 	}
 	return view
-}
-
-// errorText returns as much of a tool error's text as a status message holds.
-func errorText(result []byte) string {
-	var texts []string
-	for _, text := range gjson.GetBytes(result, `content.#(type=="text")#.text`).Array() {
-		texts = append(texts, text.Str)
-	}
-	return taskstore.CutMessage(strings.TrimSpace(strings.Join(texts, "\n")))
 }
 
 // detailedView adds what goes with t's status. t must have its outcome.

@@ -20,6 +20,10 @@ type Entry struct {
 	HandOff  bool   `json:"handOff,omitempty"`  // it is a hand-off that failed
 	Until    int64  `json:"until,omitempty"`    // Unix milliseconds
 
+	// These are for operators, and a replay goes by neither.
+	At     int64 `json:"at,omitempty"`     // when the handler learned it, in Unix milliseconds
+	Signal bool  `json:"signal,omitempty"` // the Deadline is that of a wait for a signal
+
 	// Try counts from 1, among those of the same step or question. A step's success
 	// has none, since it stands for every try that did not fail.
 	Try int `json:"try,omitempty"`

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -49,6 +50,26 @@ func DecodeResult(stored []byte) (*mcp.CallToolResult, error) {
 		res.StructuredContent = json.RawMessage(structured.Raw)
 	}
 	return res, nil
+}
+
+// ErrorText returns the text of a stored result that reports an error.
+func ErrorText(result []byte) string {
+	var texts []string
+	for _, text := range gjson.GetBytes(result, `content.#(type=="text")#.text`).Array() {
+		texts = append(texts, text.Str)
+	}
+	return strings.TrimSpace(strings.Join(texts, "\n"))
+}
+
+// Abridge cuts the middle out of a text of more than size bytes. An error that wraps others
+// has its cause at the end.
+func Abridge(text string, size int) string {
+	const mark = " … "
+	if len(text) <= size {
+		return text
+	}
+	half := (size - len(mark)) / 2
+	return strings.ToValidUTF8(text[:half], "") + mark + strings.ToValidUTF8(text[len(text)-half:], "")
 }
 
 // EncodeError returns the outcome of a task that failed with err, which is the error

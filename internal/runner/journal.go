@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -113,6 +114,7 @@ func (j *journal) addBeginning(wait *taskstore.Wait, entries ...record.Entry) er
 	j.run.flushOutput()
 	encoded := make([]taskstore.Entry, len(entries))
 	for i := range entries {
+		entries[i].At = cmp.Or(entries[i].At, j.run.now().UnixMilli())
 		var err error
 		if encoded[i], err = entries[i].Encode(); err != nil {
 			return err

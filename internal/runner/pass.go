@@ -71,7 +71,7 @@ func (p *Pass) try(ctx context.Context, e *record.Entry, do func(*journal) ([]by
 		value, err = do(j)
 	}
 	if err != nil && p.run.ctx.Err() == nil { // what stopping the run has caused says nothing of the next
-		e.Failed, e.Value = true, record.EncodeFailure(err, p.opts.MaxFailure)
+		e.Failed, e.Value, e.At = true, record.EncodeFailure(err, p.opts.MaxFailure), p.run.now().UnixMilli()
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.failures = append(p.failures, *e)

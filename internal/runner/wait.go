@@ -54,7 +54,7 @@ var errTooLong = errors.New("would end after the task's maximum age")
 
 // deadline returns the wait's, which the first pass to come to it records.
 func (p *Pass) deadline(ctx context.Context, j *journal, wait taskstore.Wait, d time.Duration) (until int64, _ error) {
-	run, e := p.run, record.Entry{Deadline: wait.Name}
+	run, e := p.run, record.Entry{Deadline: wait.Name, Signal: wait.Signal}
 	if wait.Signal || !p.opts.InMemory { // only a task can be signalled
 		if _, err := run.needTask(ctx); err != nil {
 			return 0, err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"strings"
 )
 
 // A Querier is a pool, connection or transaction.
@@ -54,15 +53,15 @@ func (l Layout) Version(ctx context.Context, q Querier) (v Version, _ error) {
 		return v, err
 	}
 	// AutoMigrate makes indexes last, and a host's naming strategy may name them.
-	indexed, err := l.allIndexed(ctx, q, "due_at", "finished_at", "event_at", "limit_slot")
+	indexed, err := l.allIndexed(ctx, q, map[string]int{"due_at": 1, "finished_at": 2, "event_at": 1, "limit_slot": 1})
 	if indexed {
 		v.Number, v.ReadableFrom = 2, 2
 	}
 	return v, err
 }
 
-// allIndexed reports whether each of those columns of the tasks table is in some index.
-func (l Layout) allIndexed(ctx context.Context, q Querier, columns ...string) (bool, error) {
+// allIndexed reports whether each of those columns of the tasks table is in at least that many indexes.
+func (l Layout) allIndexed(ctx context.Context, q Querier, columns map[string]int) (bool, error) {
 	indexed, args := `SELECT c.name FROM pragma_index_list(?) i, pragma_index_info(i.name) c`, []any{l.Table}
 	switch l.Dialect {
 	case MySQL:
@@ -72,10 +71,13 @@ func (l Layout) allIndexed(ctx context.Context, q Querier, columns ...string) (b
 			WHERE i.indrelid IN (SELECT c.oid FROM ` + postgresTable + `)`
 		args = append(args, l.Schema)
 	}
-	var n int
-	err := q.QueryRowContext(ctx,
-		`SELECT count(DISTINCT name) FROM (`+indexed+`) x WHERE name IN ('`+strings.Join(columns, `', '`)+`')`, args...).Scan(&n)
-	return n == len(columns), err
+	for column, want := range columns {
+		var n int
+		if err := q.QueryRowContext(ctx, `SELECT count(*) FROM (`+indexed+`) x WHERE name = '`+column+`'`, args...).Scan(&n); err != nil || n < want {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 // CheckReadable refuses a schema that has declared this code too old.

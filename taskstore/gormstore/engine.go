@@ -43,6 +43,10 @@ type engine interface {
 	// whose entries mostly belong to tasks that have since finished.
 	sparseLimit(n string) string
 
+	// orderAfterNulls is the ORDER BY clause with which an index gives rows by rest, when the
+	// condition has its leading columns NULL.
+	orderAfterNulls(leading, rest string) string
+
 	// orUpdate follows an INSERT, and sets columns in a row whose key is taken.
 	orUpdate(key string, columns ...string) string
 
@@ -71,6 +75,10 @@ func newEngine(ctx context.Context, db *sqldb.DB, logger *slog.Logger) (engine, 
 type standardSQL struct{}
 
 func (standardSQL) byIndex(string) string { return "" }
+
+func (standardSQL) orderAfterNulls(leading, rest string) string {
+	return ` ORDER BY ` + leading + `, ` + rest
+}
 
 func (standardSQL) orUpdate(key string, columns ...string) string {
 	return ` ON CONFLICT (` + key + `) DO UPDATE SET ` + formatColumns(`{name} = excluded.{name}`, columns...)

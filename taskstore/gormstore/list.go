@@ -24,6 +24,35 @@ func (f *filter) and(term string, args ...any) {
 	f.terms, f.args = append(f.terms, term), append(f.args, args...)
 }
 
+// check adds a condition that the planner cannot take to an index, and so is not tempted to
+// leave the one that gives the rows in order.
+func (f *filter) check(term string, args ...any) {
+	f.and("CASE WHEN "+term+" THEN 1 END IS NOT NULL", args...)
+}
+
+func (f *filter) checkScope(scope taskstore.Scope) {
+	if owner, one := scope.Owner(); one {
+		f.check("t.owner = ?", owner.String())
+	}
+	if service, one := scope.Service(); one {
+		f.check("t.service = ?", service)
+	}
+}
+
+func (f *filter) checkIDs(ids taskstore.IDRange) {
+	if ids.After != "" {
+		f.check("t.id > ?", ids.After)
+	}
+	if ids.Before != "" {
+		f.check("t.id < ?", ids.Before)
+	}
+}
+
+// from returns what follows FROM to select f's tasks.
+func (s *Store) from(f *filter) string {
+	return s.db.Tasks() + " t" + s.engine.byIndex(f.index) + " WHERE " + f.String()
+}
+
 func (f *filter) String() string { return strings.Join(f.terms, " AND ") }
 
 func scopeFilter(scope taskstore.Scope, q taskstore.Query) (*filter, error) {
@@ -32,10 +61,11 @@ func scopeFilter(scope taskstore.Scope, q taskstore.Query) (*filter, error) {
 	owner, oneOwner := scope.Owner()
 	_, newest := q.(taskstore.Newest)
 	_, active := q.(taskstore.Active)
+	if _, oldest := q.(taskstore.Oldest); oldest {
+		active = true
+	}
 	if (newest || active) && oneService && !oneOwner {
-		// CASE hides the condition from the planner. It would otherwise sort all of the
-		// service's tasks for one page, in place of walking an index in order.
-		f.and("CASE WHEN t.service = ? THEN 1 END IS NOT NULL", service)
+		f.check("t.service = ?", service) // or all of the service's tasks would be sorted for one page
 	} else if oneService {
 		f.and("t.service = ?", service)
 	}
@@ -59,6 +89,10 @@ func (s *Store) list(ctx context.Context, scope taskstore.Scope, q taskstore.Que
 	if q, newest := q.(taskstore.Newest); newest && oneOwner && !oneService {
 		return s.newestOfOwner(ctx, owner, q, limit)
 	}
+	if q, finished := q.(taskstore.Finished); finished {
+		tasks, err := s.listFinished(ctx, scope, q, limit)
+		return tasks, wrap(err)
+	}
 	f, err := scopeFilter(scope, q)
 	if err != nil {
 		return nil, err
@@ -77,7 +111,7 @@ func (s *Store) list(ctx context.Context, scope taskstore.Scope, q taskstore.Que
 		limitClause = s.engine.sparseLimit("?")
 	}
 	asked := time.Now()
-	tasks, err := s.fillPage(ctx, q, s.db.Tasks()+" t"+s.engine.byIndex(f.index)+" WHERE "+f.String()+order+limitClause, f.args, max(limit, 0))
+	tasks, err := s.fillPage(ctx, q, s.from(f)+order+limitClause, f.args, max(limit, 0))
 	if err != nil {
 		return nil, wrap(err)
 	}
@@ -94,12 +128,13 @@ func (s *Store) list(ctx context.Context, scope taskstore.Scope, q taskstore.Que
 // raises that to get past the rows that cannot be read.
 func (s *Store) fillPage(ctx context.Context, q taskstore.Query, from string, args []any, size int) ([]*taskstore.Task, error) {
 	_, queue := q.(taskstore.Queued)
+	_, byFinish := q.(taskstore.Finished)
 	for limit := size; ; {
 		var tasks []*taskstore.Task
 		var unreadable []error
-		var queuedTool sql.NullString
-		h, read := newHeaderScanner(&queuedTool), 0
-		err := s.scanHeaders(ctx, h, ", t.queued_tool", from, append(args, limit), func() error {
+		var queuedTool, ending sql.NullString
+		h, read := newHeaderScanner(&queuedTool, &ending), 0
+		err := s.scanHeaders(ctx, h, ", t.queued_tool, t.ending", from, append(args, limit), func() error {
 			if read++; len(tasks) == size {
 				return nil
 			}
@@ -111,6 +146,7 @@ func (s *Store) fillPage(ctx context.Context, q taskstore.Query, from string, ar
 				t, unreadable = h.standIn(q, err), append(unreadable, err)
 			}
 			if t != nil {
+				t.Unindexed = byFinish && !ending.Valid
 				tasks = append(tasks, t)
 			}
 			return nil
@@ -173,6 +209,18 @@ func (s *Store) narrow(f *filter, q taskstore.Query) (order string, err error) {
 		f.index = "active"
 		f.and("t.active_owner > ''")
 		return " ORDER BY t.active_owner", nil
+	case taskstore.Oldest:
+		f.index = "active"
+		f.and("t.active_owner > ''")
+		f.checkIDs(q.IDs)
+		if q.Tool != "" {
+			f.check("t.tool = ?", q.Tool)
+		}
+		if q.Status != "" {
+			f.check("t.status = ?", string(q.Status))
+		}
+		// By the plain ID, the planner would walk the primary key, through every finished task.
+		return " ORDER BY substr(t.id, 1)", taskstore.ValidateNames(q.Tool, string(q.Status), q.IDs.After, q.IDs.Before)
 	case taskstore.Queued:
 		f.index = "queued"
 		f.and("t.run_at <= " + now)

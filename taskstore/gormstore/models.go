@@ -16,10 +16,10 @@ func Models() []any { return []any{&TaskModel{}, &PartModel{}, &NodeModel{}, &Ve
 
 // TaskModel is a task's header and outcome. Times are Unix milliseconds.
 type TaskModel struct {
-	ID        binaryText  `gorm:"column:id;bytes:36;primaryKey;not null;index:,composite:owner,priority:3;index:,composite:queued,priority:4;index:,composite:finished,priority:2"`
+	ID        binaryText  `gorm:"column:id;bytes:36;primaryKey;not null;index:,composite:owner,priority:3;index:,composite:queued,priority:4;index:,composite:finished,priority:3;index:,composite:tool,priority:4"`
 	Service   binaryText  `gorm:"column:service;bytes:255;not null;index:,composite:owner,priority:2;index:,composite:expiry,priority:1;index:,composite:active,priority:2;index:,composite:leased,priority:1;index:,composite:queued,priority:1;index:,composite:event,priority:1"`
-	Owner     binaryText  `gorm:"column:owner;bytes:1541;not null;index:,composite:owner,priority:1;index:,composite:queued,priority:3"`
-	Tool      binaryText  `gorm:"column:tool;bytes:255;not null"`
+	Owner     binaryText  `gorm:"column:owner;bytes:1541;not null;index:,composite:owner,priority:1;index:,composite:queued,priority:3;index:,composite:finished,priority:4"`
+	Tool      binaryText  `gorm:"column:tool;bytes:255;not null;index:,composite:tool,priority:1,where:ending <> ''"`
 	DedupeKey *binaryText `gorm:"column:dedupe_key;bytes:40;index:,composite:dedupe,unique,where:dedupe_key IS NOT NULL"`
 	Status    binaryText  `gorm:"column:status;bytes:32;not null"`
 	Revision  int64       `gorm:"column:revision;not null"`
@@ -45,15 +45,18 @@ type TaskModel struct {
 
 	// FinishedAt is a copy of UpdatedAt once the task has finished. On Postgres, an index
 	// on UpdatedAt itself would make each step and progress report write to every index.
-	// A task that version 1 finished is in the index too, under NULL.
-	FinishedAt *int64 `gorm:"column:finished_at;index:,composite:finished,priority:1,where:active_owner IS NULL"`
+	FinishedAt *int64 `gorm:"column:finished_at;index:,composite:finished,priority:2;index:,composite:tool,priority:3"`
 
-	// Nothing sets these three yet. EventAt is for the time at which a task's undelivered
-	// events are due. LimitKey is for the hash of a cluster-wide limit's key, and LimitSlot
-	// for which of its slots the task has; the unique index gives each slot to one task.
+	// EventAt is the time at which a task's undelivered
+	// events are due. LimitKey is the hash of a cluster-wide limit's key, and LimitSlot
+	// which of its slots the task has; the unique index gives each slot to one task.
 	EventAt   *int64      `gorm:"column:event_at;index:,composite:event,priority:2,where:event_at IS NOT NULL"`
 	LimitKey  *binaryText `gorm:"column:limit_key;bytes:40;index:,composite:limit,unique,priority:1,where:limit_key IS NOT NULL"`
 	LimitSlot *int64      `gorm:"column:limit_slot;index:,composite:limit,unique,priority:2"`
+
+	// Ending is a [taskstore.Ending]. A task that version 1 finished is in the index "finished"
+	// too, under NULL. That index has Owner last, so that others' rows are passed over unread.
+	Ending *binaryText `gorm:"column:ending;bytes:16;index:,composite:finished,priority:1,where:active_owner IS NULL;index:,composite:tool,priority:2"`
 }
 
 // PartModel is one large piece of a task: its call, a question, an answer, a step.

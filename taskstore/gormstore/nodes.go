@@ -37,9 +37,18 @@ func (s *Store) exec(ctx context.Context, statement string, args ...any) error {
 
 // Nodes implements [taskstore.TaskStore].
 func (s *Store) Nodes(ctx context.Context, scope taskstore.Scope) ([]taskstore.Node, error) {
+	return s.nodes(ctx, scope, `expires_at > `+s.engine.now())
+}
+
+// EndedNodes implements [taskstore.NodeHistorian].
+func (s *Store) EndedNodes(ctx context.Context, scope taskstore.Scope) ([]taskstore.Node, error) {
+	return s.nodes(ctx, scope, `expires_at <= `+s.engine.now())
+}
+
+func (s *Store) nodes(ctx context.Context, scope taskstore.Scope, condition string) ([]taskstore.Node, error) {
 	service, confined := scope.Service()
-	var live []taskstore.Node
-	query := `SELECT id, service, tools, renewed_at, expires_at FROM ` + s.db.Nodes() + ` WHERE expires_at > ` + s.engine.now()
+	var nodes []taskstore.Node
+	query := `SELECT id, service, tools, renewed_at, expires_at FROM ` + s.db.Nodes() + ` WHERE ` + condition
 	err := s.engine.query(ctx, query, nil, func(rows *sql.Rows) error {
 		var n taskstore.Node
 		var tools []byte
@@ -50,12 +59,12 @@ func (s *Store) Nodes(ctx context.Context, scope taskstore.Scope) ([]taskstore.N
 			}
 		} else if !confined || n.Service == service {
 			n.RenewedAt, n.ExpiresAt = time.UnixMilli(renewedAt), time.UnixMilli(expiresAt)
-			live = append(live, n)
+			nodes = append(nodes, n)
 		}
 		return nil
 	})
 	if err != nil {
 		return nil, wrap(err)
 	}
-	return live, nil
+	return nodes, nil
 }

@@ -24,16 +24,19 @@ import (
 
 const history = 8000
 
-// grow adds finished and delayed tasks of many owners, as other nodes would.
+// grow adds tasks of many owners, as other nodes would. Half wait for a time that is far off, and
+// version 1 finished a few of the rest. Some have an event that is not yet due, and some a place
+// under a limit of their own. It updates no row, which on Postgres would leave dead entries to count.
 func grow(t *testing.T, db *gorm.DB) {
-	testdb.Exec(t, db, fmt.Sprintf(`INSERT INTO mcp_tasks (id, service, owner, tool, dedupe_key, status, revision, run_at, created_at, updated_at, expires_at, details)
+	testdb.Exec(t, db, fmt.Sprintf(`INSERT INTO mcp_tasks (id, service, owner, tool, dedupe_key, revision, created_at, updated_at, expires_at, details,
+			status, active_owner, run_at, due_at, ending, finished_at, event_at, limit_key, limit_slot)
 		WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
-		SELECT substr('0' || i || 'vvvvvvvvvvvvvvvvvvvvvvvvvvvvvvvvvv', 1, 36), 'service', 'user:' || i, 'tool', 'key' || i, 'completed', 2, 0, 1, 1, 9000000000000, '{"retentionMs":1}' FROM n`, history),
-		// Half of them wait for a time that is far off.
-		`UPDATE mcp_tasks SET status = 'working', active_owner = owner, run_at = expires_at, due_at = expires_at WHERE owner LIKE 'user:%' AND id < '05'`,
-		// Some have an event that is not yet due, and some a place under a limit of their own.
-		`UPDATE mcp_tasks SET event_at = expires_at WHERE owner LIKE 'user:%' AND id > '06'`,
-		`UPDATE mcp_tasks SET limit_key = id, limit_slot = 0 WHERE owner LIKE 'user:%' AND id > '03'`,
+		SELECT id, 'service', owner, 'tool', 'key' || i, 2, 1, 1, far, '{"retentionMs":1}',
+			CASE WHEN id < '05' THEN 'working' ELSE 'completed' END, CASE WHEN id < '05' THEN owner END,
+			CASE WHEN id < '05' THEN far ELSE 0 END, CASE WHEN id < '05' THEN far END,
+			CASE WHEN id > '055' THEN 'succeeded' END, CASE WHEN id > '055' THEN 1 END,
+			CASE WHEN id > '06' THEN far END, CASE WHEN id > '03' THEN id END, CASE WHEN id > '03' THEN 0 END
+		FROM (SELECT i, substr('0' || i || 'vvvvvvvvvvvvvvvvvvvvvvvvvvvvvvvvvv', 1, 36) AS id, 'user:' || i AS owner, 9000000000000 AS far FROM n) x`, history),
 		`INSERT INTO mcp_tasks_parts SELECT id, 'call', 'data' FROM mcp_tasks WHERE owner <> 'local'`)
 }
 
@@ -135,6 +138,13 @@ func operations(t *testing.T, store *gormstore.Store, db *gorm.DB) []operation {
 		{"everyone's active", list(taskstore.Everything(), taskstore.Active{})},
 		{"a service's newest", list(all, taskstore.Newest{})},
 		{"everyone's newest", list(taskstore.Everything(), taskstore.Newest{})},
+		{"an owner's oldest", list(mine, taskstore.Oldest{Tool: "tool"})},
+		{"the last finished", list(taskstore.Everything(), taskstore.Finished{})},
+		{"a service's finished", list(all, taskstore.Finished{Below: taskstore.Position{At: 6, ID: "07"}})},
+		{"an absent service's finished", list(taskstore.AnyOwner("absent"), taskstore.Finished{})},
+		{"an owner's finished", list(taskstore.AnyService(taskstore.Local()), taskstore.Finished{})},
+		{"a tool's finished", list(taskstore.Everything(), taskstore.Finished{Tool: "tool", Since: time.UnixMilli(1)})},
+		{"version 1's finished", list(taskstore.Everything(), taskstore.Finished{Below: taskstore.Position{ID: "054"}})},
 		{"delete", func() {
 			_, err := store.Delete(ctx, all, task.ID)
 			must.Succeed(t, err)
@@ -260,10 +270,10 @@ func TestSQLitePlans(t *testing.T) {
 			for _, op := range operations(t, store, recorded) {
 				op.run()
 				plan := plans()
-				if want, ok := sqliteIndexes[op.name]; ok && !strings.Contains(plan, want) || badPlan.MatchString(plan) && !strings.HasSuffix(op.name, "'s newest") {
+				if want, ok := sqliteIndexes[op.name]; ok && !strings.Contains(plan, want) || badPlan.MatchString(plan) && !strings.HasSuffix(op.name, "'s newest") && !strings.HasSuffix(op.name, "service's finished") {
 					t.Errorf("%s: want %s, got:\n%s", op.name, want, plan)
 				}
-				if strings.Contains(plan, "FOR ORDER BY") {
+				if strings.Contains(plan, "FOR ORDER BY") && !strings.HasSuffix(op.name, "oldest") {
 					t.Errorf("%s sorts:\n%s", op.name, plan)
 				}
 			}
@@ -281,6 +291,8 @@ var sqliteIndexes = map[string]string{
 	"an owner's newest": "_owner", "an owner's next page": "_owner", "delete": "(task_id=?)",
 	"an owner's in any service": "_owner", "an owner's active": "_active", "an owner's active in any service": "_active",
 	"a service's active": "_active", "everyone's active": "_active",
+	"an owner's oldest": "_active", "the last finished": "_finished (ending=?)", "a service's finished": "_expiry", "an absent service's finished": "_expiry",
+	"an owner's finished": "_owner", "a tool's finished": "_tool (tool=? AND ending=? AND finished_at>?)", "version 1's finished": "_finished (ending=? AND finished_at=? AND id<?)",
 	"a service's newest": "autoindex", "everyone's newest": "autoindex",
 }
 

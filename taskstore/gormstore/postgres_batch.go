@@ -100,7 +100,7 @@ func writeArguments(need lookups, decided *snapshot, rows []*pendingRow) (batchS
 		} else {
 			tasks.texts(r.ID).integers(r.base, r.baseAt)
 		}
-		tasks.texts(r.Status, r.Node, r.activeOwner, r.queuedTool, r.Details).integers(r.Revision, r.RunAt, r.UpdatedAt, r.ExpiresAt).
+		tasks.texts(r.Status, r.Node, r.activeOwner, r.queuedTool, r.ending, r.Details).integers(r.Revision, r.RunAt, r.UpdatedAt, r.ExpiresAt).
 			timesOrNull(r.dueAt, r.finishedAt, r.eventAt).end(r.Outcome)
 		for name, data := range r.Parts {
 			parts.texts(r.ID, name).end(data)

@@ -17,8 +17,8 @@ import (
 // those is NULL where it is empty or zero here.
 type row struct {
 	taskstore.Header
-	dedupeKey, activeOwner, queuedTool string
-	dueAt, finishedAt, eventAt         int64
+	dedupeKey, activeOwner, queuedTool, ending string
+	dueAt, finishedAt, eventAt                 int64
 }
 
 // A row's columns, with their kinds on Postgres: those that are set for good, and
@@ -26,7 +26,7 @@ type row struct {
 var (
 	fixedColumns    = []string{"id text", "service text", "owner text", "tool text", "dedupe_key text", "created_at bigint"}
 	changingColumns = []string{
-		"status text", "node text", "active_owner text", "queued_tool text", "details text",
+		"status text", "node text", "active_owner text", "queued_tool text", "ending text", "details text",
 		"revision bigint", "run_at bigint", "updated_at bigint", "expires_at bigint", "due_at bigint", "finished_at bigint", "event_at bigint",
 	}
 	rowColumns = slices.Concat(fixedColumns, changingColumns)
@@ -50,7 +50,7 @@ func (r *row) values(more ...any) []any {
 // changingValues are those of changingColumns.
 func (r *row) changingValues(more ...any) []any {
 	return append([]any{
-		r.Status, orNull(r.Node), orNull(r.activeOwner), orNull(r.queuedTool), r.Details,
+		r.Status, orNull(r.Node), orNull(r.activeOwner), orNull(r.queuedTool), orNull(r.ending), r.Details,
 		r.Revision, r.RunAt, r.UpdatedAt, r.ExpiresAt, timeOrNull(r.dueAt), timeOrNull(r.finishedAt), timeOrNull(r.eventAt),
 	}, more...)
 }
@@ -73,7 +73,7 @@ func timeOrNull(milliseconds int64) any {
 func toRow(t *taskstore.Task) row {
 	r := row{Header: taskstore.EncodeHeader(t), dedupeKey: dedupeKey(t.Service, t.Owner, t.Key)}
 	if t.Finished() {
-		r.finishedAt = r.UpdatedAt
+		r.finishedAt, r.ending = r.UpdatedAt, string(t.Ending())
 	} else {
 		r.activeOwner = r.Owner
 	}

@@ -135,7 +135,7 @@ func (s *Store) checkSchema(ctx context.Context) error {
 	}
 	// The tables may have been altered since their version was recorded.
 	_, err = s.db.Pool.ExecContext(ctx, `SELECT `+headerColumns+`, t.dedupe_key, t.active_owner, t.queued_tool, t.outcome,
-		t.due_at, t.finished_at, t.event_at, t.limit_key, t.limit_slot,
+		t.due_at, t.finished_at, t.event_at, t.limit_key, t.limit_slot, t.ending,
 		p.task_id, p.name, p.data, n.id, n.service, n.tools, n.renewed_at, n.expires_at
 		FROM `+s.db.Tasks()+` t, `+s.db.Parts()+` p, `+s.db.Nodes()+` n WHERE 1 = 0`)
 	if err != nil {

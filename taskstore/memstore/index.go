@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -36,6 +37,7 @@ type index struct {
 	queued   *tree
 	delayed  *tree // queued for later, by RunAt; see queueDue
 	events   *tree // by EventAt
+	finished *tree // by UpdatedAt
 
 	active     map[string]*taskstore.Task
 	leased     map[string]*taskstore.Task
@@ -63,6 +65,7 @@ func newIndex() index {
 		queued:   ordered(func(a, b *taskstore.Task) int { return cmp.Or(strings.Compare(a.Tool, b.Tool), owners(a, b)) }),
 		delayed:  ordered(func(a, b *taskstore.Task) int { return a.RunAt.Compare(b.RunAt) }),
 		events:   ordered(func(a, b *taskstore.Task) int { return a.EventAt.Compare(b.EventAt) }),
+		finished: ordered(func(a, b *taskstore.Task) int { return a.UpdatedAt.Compare(b.UpdatedAt) }),
 
 		holders:    map[string][]string{},
 		places:     map[string]string{},
@@ -91,7 +94,9 @@ func (x *index) add(t *taskstore.Task) {
 	if t.Key != "" {
 		x.keys[accountKey{accountOf(t), t.Key}] = t.ID
 	}
-	if !t.Finished() {
+	if t.Finished() {
+		x.finished.Set(t)
+	} else {
 		x.active[t.ID] = t
 		x.unfinished[accountOf(t)]++
 	}
@@ -125,10 +130,10 @@ func (x *index) removeState(t *taskstore.Task) {
 	}
 	delete(x.active, t.ID)
 	delete(x.leased, t.ID)
-	if acct := accountOf(t); !t.Finished() {
-		if x.unfinished[acct]--; x.unfinished[acct] == 0 {
-			delete(x.unfinished, acct)
-		}
+	if acct := accountOf(t); t.Finished() {
+		x.finished.Delete(t)
+	} else if x.unfinished[acct]--; x.unfinished[acct] == 0 {
+		delete(x.unfinished, acct)
 	}
 }
 
@@ -160,6 +165,10 @@ func (s *Store) List(_ context.Context, scope taskstore.Scope, q taskstore.Query
 		selected = s.index.selectNewest(scope, q, now)
 	case taskstore.Active:
 		selected = maps.Values(s.index.active)
+	case taskstore.Oldest:
+		selected = s.index.selectOldest(q)
+	case taskstore.Finished:
+		selected = s.index.selectFinished(q, now)
 	case taskstore.Queued:
 		selected = s.index.selectQueued(q, now)
 	case taskstore.Delayed:
@@ -207,6 +216,25 @@ func (x *index) selectNewest(scope taskstore.Scope, q taskstore.Newest, now time
 			}
 			return t.ID == q.Before || q.SkipHidden && t.Hidden || !q.PastRetention && !scope.Finds(readAt(t, now)) || yield(t)
 		})
+	}
+}
+
+func (x *index) selectOldest(q taskstore.Oldest) iter.Seq[*taskstore.Task] {
+	tasks := slices.DeleteFunc(slices.Collect(maps.Values(x.active)), func(t *taskstore.Task) bool { return !q.Selects(t) })
+	slices.SortFunc(tasks, func(a, b *taskstore.Task) int { return strings.Compare(a.ID, b.ID) })
+	return slices.Values(tasks)
+}
+
+func (x *index) selectFinished(q taskstore.Finished, now time.Time) iter.Seq[*taskstore.Task] {
+	return func(yield func(*taskstore.Task) bool) {
+		visit := func(t *taskstore.Task) bool {
+			return t.UpdatedAt.UnixMilli() >= q.Since.UnixMilli() && (!q.Selects(readAt(t, now)) || yield(t))
+		}
+		if q.Below.ID == "" {
+			x.finished.Reverse(visit)
+		} else {
+			x.finished.Descend(&taskstore.Task{UpdatedAt: time.UnixMilli(q.Below.At), ID: q.Below.ID}, visit)
+		}
 	}
 }
 

@@ -189,16 +189,24 @@ func (s *Store) Renew(_ context.Context, n taskstore.Node, lease time.Duration) 
 
 // Nodes implements [taskstore.TaskStore].
 func (s *Store) Nodes(_ context.Context, scope taskstore.Scope) ([]taskstore.Node, error) {
+	return s.selectNodes(scope, true), nil
+}
+
+// EndedNodes implements [taskstore.NodeHistorian].
+func (s *Store) EndedNodes(_ context.Context, scope taskstore.Scope) ([]taskstore.Node, error) {
+	return s.selectNodes(scope, false), nil
+}
+
+func (s *Store) selectNodes(scope taskstore.Scope, live bool) (nodes []taskstore.Node) {
 	service, confined := scope.Service()
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	var live []taskstore.Node
 	for _, n := range s.nodes {
-		if n.ExpiresAt.After(now()) && (!confined || n.Service == service) {
-			live = append(live, n)
+		if n.ExpiresAt.After(now()) == live && (!confined || n.Service == service) {
+			nodes = append(nodes, n)
 		}
 	}
-	return live, nil
+	return nodes
 }
 
 // Notifier implements [taskstore.TaskStore].

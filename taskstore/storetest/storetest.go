@@ -38,8 +38,8 @@ type Options struct {
 	Peer taskstore.TaskStore
 }
 
-// Run runs every check as a subtest of t. It skips those of [taskstore.Limiter] for a store
-// that is not one.
+// Run runs every check as a subtest of t. It skips those of [taskstore.Limiter] and
+// [taskstore.NodeHistorian] for a store that is not one.
 func Run(t *testing.T, store taskstore.TaskStore, opts *Options) {
 	for _, c := range checks {
 		t.Run(c.name, func(t *testing.T) {
@@ -83,6 +83,9 @@ var checks = []check{
 	{"Newest", checkNewest, "serve the query Newest"},
 	{"NewestOfOwner", checkNewestOfOwner, "serve the query Newest across an owner's services"},
 	{"Active", checkActive, "serve the query Active"},
+	{"Oldest", checkOldest, "serve the query Oldest, in its order"},
+	{"Finished", checkFinished, "serve the query Finished, in its order"},
+	{"EndedNodes", checkEndedNodes, "give the nodes whose leases have ended, with their times"},
 	{"Queued", checkQueued, "serve the query Queued, in its order"},
 	{"Delayed", checkDelayed, "list a task as Queued from its RunAt on, and not before"},
 	{"Scheduled", checkScheduled, "list a task as Delayed, earliest first, until its RunAt"},

@@ -5,10 +5,12 @@ DELETE FROM {{.Versions}} WHERE version = 2;
 ALTER TABLE {{.Tasks}}
     DROP INDEX {{.Index "due"}},
     DROP INDEX {{.Index "finished"}},
+    DROP INDEX {{.Index "tool"}},
     DROP INDEX {{.Index "event"}},
     DROP INDEX {{.Index "limit"}},
     DROP COLUMN due_at,
     DROP COLUMN finished_at,
     DROP COLUMN event_at,
     DROP COLUMN limit_key,
-    DROP COLUMN limit_slot;
+    DROP COLUMN limit_slot,
+    DROP COLUMN ending;

@@ -8,4 +8,5 @@ ALTER TABLE {{.Tasks}}
     DROP COLUMN finished_at,
     DROP COLUMN event_at,
     DROP COLUMN limit_key,
-    DROP COLUMN limit_slot;
+    DROP COLUMN limit_slot,
+    DROP COLUMN ending;

@@ -5,6 +5,7 @@ DELETE FROM {{.Versions}} WHERE version = 2;
 
 DROP INDEX {{.Index "due"}};
 DROP INDEX {{.Index "finished"}};
+DROP INDEX {{.Index "tool"}};
 DROP INDEX {{.Index "event"}};
 DROP INDEX {{.Index "limit"}};
 ALTER TABLE {{.Tasks}} DROP COLUMN due_at;
@@ -12,3 +13,4 @@ ALTER TABLE {{.Tasks}} DROP COLUMN finished_at;
 ALTER TABLE {{.Tasks}} DROP COLUMN event_at;
 ALTER TABLE {{.Tasks}} DROP COLUMN limit_key;
 ALTER TABLE {{.Tasks}} DROP COLUMN limit_slot;
+ALTER TABLE {{.Tasks}} DROP COLUMN ending;

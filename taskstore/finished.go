@@ -1,0 +1,74 @@
+package taskstore
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// An Ending is how a task finished: its status, with tool errors told apart from successes.
+type Ending string
+
+// The endings.
+const (
+	EndedWell      Ending = "succeeded"
+	EndedToolError Ending = "tool_error"
+	EndedFailed           = Ending(Failed)
+	EndedCancelled        = Ending(Cancelled)
+)
+
+// Ending returns how t finished, or "" if it has not.
+func (t *Task) Ending() Ending {
+	switch {
+	case !t.Finished():
+		return ""
+	case t.ToolError:
+		return EndedToolError
+	case t.Status == Completed:
+		return EndedWell
+	}
+	return Ending(t.Status)
+}
+
+// A Position is a finished task's place in the order of [Finished].
+type Position struct {
+	At int64 // when it finished, in Unix milliseconds; 0 if it is [Task.Unindexed]
+	ID string
+}
+
+// Position returns the position of t, which has finished.
+func (t *Task) Position() Position {
+	if t.Unindexed {
+		return Position{ID: t.ID}
+	}
+	return Position{t.UpdatedAt.UnixMilli(), t.ID}
+}
+
+// Compare orders positions from the earliest.
+func (p Position) Compare(other Position) int {
+	return cmp.Or(cmp.Compare(p.At, other.At), strings.Compare(p.ID, other.ID))
+}
+
+// Finished selects the finished tasks that are within their retention, by descending
+// [Position]: the last to finish comes first. A field that is zero selects every task.
+type Finished struct {
+	Tool    string
+	Endings []Ending
+	IDs     IDRange
+
+	// Since and Until bound the time of the finish. Until is the first that is left out.
+	Since, Until time.Time
+
+	// Below is the position of the last task of the previous page.
+	Below Position
+}
+
+// Selects reports whether q selects t, as of t.ReadAt.
+func (q Finished) Selects(t *Task) bool {
+	at := t.UpdatedAt.UnixMilli()
+	return t.Finished() && Everything().Finds(t) && (q.Tool == "" || t.Tool == q.Tool) &&
+		(len(q.Endings) == 0 || slices.Contains(q.Endings, t.Ending())) && q.IDs.Contains(t.ID) &&
+		(q.Since.IsZero() || at >= q.Since.UnixMilli()) && (q.Until.IsZero() || at < q.Until.UnixMilli()) &&
+		(q.Below.ID == "" || t.Position().Compare(q.Below) < 0)
+}

@@ -1,0 +1,142 @@
+package gormstore
+
+import (
+	"context"
+	"database/sql"
+	"slices"
+
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+// The index "finished" orders the tasks of each ending by their finish, and the index "tool"
+// those of each tool and ending. A page is merged from one range for each ending.
+
+var allEndings = []taskstore.Ending{taskstore.EndedWell, taskstore.EndedToolError, taskstore.EndedFailed, taskstore.EndedCancelled}
+
+func (s *Store) listFinished(ctx context.Context, scope taskstore.Scope, q taskstore.Finished, limit int) ([]*taskstore.Task, error) {
+	service, _ := scope.Service()
+	if err := taskstore.ValidateNames(service, q.Tool, q.IDs.After, q.IDs.Before, q.Below.ID); err != nil || limit <= 0 {
+		return nil, err
+	}
+	if tasks, all, err := s.smallScope(ctx, scope, q); all || err != nil {
+		return latest(slices.DeleteFunc(tasks, func(t *taskstore.Task) bool { return !q.Selects(t) }), limit), err
+	}
+	endings := slices.DeleteFunc(slices.Clone(allEndings), func(e taskstore.Ending) bool { return len(q.Endings) > 0 && !slices.Contains(q.Endings, e) })
+
+	var tasks []*taskstore.Task
+	read := func(f *filter, order string, size int) error {
+		f.checkScope(scope)
+		f.checkIDs(q.IDs)
+		f.check("t.expires_at > " + s.engine.now())
+		page, err := s.fillPage(ctx, q, s.from(f)+order+s.engine.sparseLimit("?"), f.args, size)
+		tasks = latest(append(tasks, page...), limit)
+		return err
+	}
+	if pastIndexed := q.Below.ID != "" && q.Below.At == 0; !pastIndexed {
+		for _, ending := range endings {
+			within := q
+			if len(tasks) == limit { // nothing earlier could get on the page
+				within.Since = tasks[limit-1].UpdatedAt
+			}
+			if err := read(endedAs(ending, within), " ORDER BY t.finished_at DESC, t.id DESC", limit); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if len(tasks) < limit && len(endings) > 0 {
+		if err := read(unindexed(endings, q), s.engine.orderAfterNulls("t.ending DESC, t.finished_at DESC", "t.id DESC"), limit-len(tasks)); err != nil {
+			return nil, err
+		}
+	}
+	return tasks, nil
+}
+
+func latest(tasks []*taskstore.Task, limit int) []*taskstore.Task {
+	slices.SortFunc(tasks, func(a, b *taskstore.Task) int { return b.Position().Compare(a.Position()) })
+	return tasks[:min(len(tasks), limit)]
+}
+
+// endedAs selects one range of an index.
+func endedAs(ending taskstore.Ending, q taskstore.Finished) *filter {
+	f := &filter{index: "finished"}
+	f.and("t.ending = ?", string(ending))
+	if q.Tool != "" { // each index is partial, and serves only the query that states its condition
+		f.index = "tool"
+		f.and("t.ending <> '' AND t.tool = ?", q.Tool)
+	} else {
+		f.and("t.active_owner IS NULL")
+	}
+	if !q.Since.IsZero() {
+		f.and("t.finished_at >= ?", q.Since.UnixMilli())
+	}
+	// A planner would take just one of two upper bounds to the index.
+	if q.Below.ID != "" && (q.Until.IsZero() || q.Below.At < q.Until.UnixMilli()) {
+		f.and("t.finished_at <= ?", q.Below.At)
+		f.check("t.finished_at < ? OR t.id < ?", q.Below.At, q.Below.ID)
+	} else if !q.Until.IsZero() {
+		f.and("t.finished_at < ?", q.Until.UnixMilli())
+	}
+	return f
+}
+
+// unindexed selects the tasks that version 1 finished. The index has them by ID alone.
+func unindexed(endings []taskstore.Ending, q taskstore.Finished) *filter {
+	f := &filter{index: "finished"}
+	f.and("t.ending IS NULL AND t.finished_at IS NULL AND t.active_owner IS NULL")
+	if q.Below.ID != "" && q.Below.At == 0 {
+		f.and("t.id < ?", q.Below.ID)
+	}
+	if q.Tool != "" {
+		f.check("t.tool = ?", q.Tool)
+	}
+	if !q.Since.IsZero() {
+		f.check("t.updated_at >= ?", q.Since.UnixMilli())
+	}
+	if !q.Until.IsZero() {
+		f.check("t.updated_at < ?", q.Until.UnixMilli())
+	}
+	for _, ending := range allEndings {
+		if !slices.Contains(endings, ending) {
+			f.check("NOT (" + unindexedEndings[ending] + ")")
+		}
+	}
+	return f
+}
+
+// Quotes inside JSON strings are escaped, so no stored text can look like the flag.
+var unindexedEndings = map[taskstore.Ending]string{
+	taskstore.EndedWell:      `t.status = 'completed' AND t.details NOT LIKE '%"toolError":true%'`,
+	taskstore.EndedToolError: `t.details LIKE '%"toolError":true%'`,
+	taskstore.EndedFailed:    `t.status = 'failed'`,
+	taskstore.EndedCancelled: `t.status = 'cancelled'`,
+}
+
+// smallScopeTasks is the most that are read whole and sorted here.
+const smallScopeTasks = 500
+
+// smallScope returns all the tasks of an owner or service that has few. Looking for those in
+// the order of finish would pass over everyone else's, and another index would slow each write.
+func (s *Store) smallScope(ctx context.Context, scope taskstore.Scope, q taskstore.Finished) (_ []*taskstore.Task, all bool, _ error) {
+	service, oneService := scope.Service()
+	owner, oneOwner := scope.Owner()
+	f, order := new(filter), ""
+	switch {
+	case oneOwner:
+		f.index, order = "owner", " ORDER BY t.owner, t.service, t.id"
+		if f.and("t.owner = ?", owner.String()); oneService {
+			f.and("t.service = ?", service)
+		}
+	case oneService:
+		f.index, order = "expiry", " ORDER BY t.service, t.expires_at"
+		f.and("t.service = ?", service)
+	default:
+		return nil, false, nil
+	}
+	from, count := s.from(f)+order+s.engine.sparseLimit("?"), 0
+	err := s.engine.query(ctx, `SELECT count(*) FROM (SELECT 1 FROM `+from+`) few`, append(f.args, smallScopeTasks), func(rows *sql.Rows) error { return rows.Scan(&count) })
+	if err != nil || count == smallScopeTasks {
+		return nil, false, err
+	}
+	tasks, err := s.fillPage(ctx, q, from, f.args, smallScopeTasks)
+	return tasks, len(tasks) < smallScopeTasks, err
+}

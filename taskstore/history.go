@@ -1,0 +1,77 @@
+package taskstore
+
+import (
+	"slices"
+	"time"
+)
+
+// A Moment is something that happened to a task between its creation and its finish, and
+// that its journal does not record. Only operators read it.
+type Moment struct {
+	Kind    MomentKind `json:"is"`
+	At      int64      `json:"at"`                // Unix milliseconds
+	Number  int        `json:"n,omitempty"`       // of the attempt or question
+	Part    string     `json:"part,omitempty"`    // the [SignalPart] of a signal
+	Entries int        `json:"entries,omitempty"` // in the journal by then
+}
+
+// A MomentKind is what happened. Its values are part of the stored format.
+type MomentKind string
+
+// The kinds of moment.
+const (
+	AttemptBegan     MomentKind = "began"
+	AttemptEnded     MomentKind = "ended" // and left the task unfinished
+	AttemptCrashed   MomentKind = "crashed"
+	QuestionAsked    MomentKind = "asked"
+	QuestionAnswered MomentKind = "answered"
+	QuestionClosed   MomentKind = "closed" // with no answer
+	SignalCame       MomentKind = "signal"
+	SignalTimedOut   MomentKind = "timedOut"
+	WorkHandedOff    MomentKind = "handedOff"
+	WorkReported     MomentKind = "reported"
+)
+
+// MaxHistory is how many of its latest moments a task keeps. Each write carries them all.
+const MaxHistory = 24
+
+// noteHistory follows a change from before to w's task.
+func (w *Write) noteHistory(before *Task, now time.Time) {
+	t := w.Task
+	note := func(happened bool, kind MomentKind, number int, part string) {
+		if happened {
+			kept := t.History[max(len(t.History)+1-MaxHistory, 0):]
+			t.History = append(slices.Clip(kept), Moment{kind, now.UnixMilli(), number, part, t.Entries})
+		}
+	}
+	note(t.Attempt > before.Attempt, AttemptBegan, t.Attempt, "")
+	note(t.Crashes > before.Crashes, AttemptCrashed, t.Attempt, "")
+	if t.Finished() {
+		return
+	}
+	for _, n := range before.Open {
+		_, answered := w.Parts[AnswerPart(n)]
+		note(answered, QuestionAnswered, n, "")
+		note(!answered && !slices.Contains(t.Open, n), QuestionClosed, n, "")
+	}
+	for n := before.Asked + 1; n <= t.Asked; n++ {
+		note(true, QuestionAsked, n, "")
+	}
+	if len(t.Signals) > len(before.Signals) {
+		var settled []string
+		for key := range t.Signals {
+			if _, known := before.Signals[key]; !known {
+				settled = append(settled, key)
+			}
+		}
+		slices.Sort(settled)
+		for _, key := range settled {
+			note(t.Signals[key], SignalCame, 0, signalPrefix+key)
+			note(!t.Signals[key], SignalTimedOut, 0, signalPrefix+key)
+		}
+	}
+	note(t.HandedOff && !before.HandedOff, WorkHandedOff, 0, "")
+	note(t.Reported && !before.Reported, WorkReported, 0, "")
+	running := func(t *Task) bool { return t.Node != "" && !t.Reserved() }
+	note(running(before) && !running(t) && t.Crashes == before.Crashes, AttemptEnded, t.Attempt, "")
+}
