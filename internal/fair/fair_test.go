@@ -35,6 +35,23 @@ func TestKeysTakeTurnsAcrossCallsOfServe(t *testing.T) {
 	}
 }
 
+func TestOnlyBeingServedCostsAKeyItsTurn(t *testing.T) {
+	var q Queue[byte, string]
+	a1 := q.Push('a', "a1")
+	q.Push('a', "a2")
+	q.Push('b', "b1")
+	q.Remove('a', a1, false)
+	a0 := q.PushFront('a', "a0")
+	got := []string{q.Next()}
+	q.Remove('a', a0, true)
+	q.Push('c', "c1")
+	q.Serve(func(v string) bool { got = append(got, v); return v != "b1" })
+	q.Push('a', "a3")
+	if diff := cmp.Diff([]string{"a0", "b1", "a2", "c1", "b1"}, append(got, q.Next())); diff != "" || q.Len() != 2 {
+		t.Errorf("%d values are left (-want +got):\n%s", q.Len(), diff)
+	}
+}
+
 func TestSmallAmountsDoNotStarveALargeOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := NewPool[string](10, 3)
@@ -90,8 +107,8 @@ func TestPoolKeepsItsBoundsAndLosesNothing(t *testing.T) {
 			})
 		}
 		all.Wait()
-		if p.used != 0 || len(p.usedBy)+len(p.waiters)+p.waiting.Len() != 0 {
-			t.Errorf("left over: %d units, %v, waiters %v", p.used, p.usedBy, p.waiters)
+		if p.used != 0 || len(p.usedBy)+len(p.waiting.lines)+p.waiting.Len() != 0 {
+			t.Errorf("left over: %d units, %v, %d waiters", p.used, p.usedBy, p.waiting.Len())
 		}
 	})
 }

@@ -5,8 +5,8 @@ import (
 	"sync"
 )
 
-// A Pool is a semaphore of weighted units that keys share. No key has more than its share,
-// except that a key with nothing may take any one amount. Keys that wait take turns.
+// A Pool is a weighted semaphore that keys share. No key may hold more than its share, except
+// that a key that holds nothing may take one amount of any size. Keys that wait take turns.
 type Pool[K comparable] struct {
 	limit, share int
 
@@ -14,20 +14,19 @@ type Pool[K comparable] struct {
 	used    int
 	usedBy  map[K]int
 	waiting Queue[K, *waiter[K]]
-	waiters map[K]int
-	full    bool // a waiter that is within its share lacks room
+	full    bool // a waiter is within its share, but the pool has too few units left for it
 }
 
 type waiter[K comparable] struct {
 	key     K
 	n       int
 	granted chan struct{}
-	over    bool // it was granted, or has left
 }
 
-// NewPool returns a pool of limit units. A greater amount counts as limit.
+// NewPool returns a pool of limit units, of which each key may hold share. An amount greater
+// than limit counts as limit, so that it can still be had.
 func NewPool[K comparable](limit, share int) *Pool[K] {
-	return &Pool[K]{limit: limit, share: share, usedBy: map[K]int{}, waiters: map[K]int{}}
+	return &Pool[K]{limit: limit, share: share, usedBy: map[K]int{}}
 }
 
 // TryAcquire takes n units if that needs no wait and overtakes nobody.
@@ -38,7 +37,7 @@ func (p *Pool[K]) TryAcquire(key K, n int) bool {
 }
 
 func (p *Pool[K]) tryLocked(key K, n int) bool {
-	if p.full || p.waiters[key] > 0 || !p.withinShare(key, n) || p.used+n > p.limit {
+	if p.full || p.waiting.LenOf(key) > 0 || !p.withinShare(key, n) || p.used+n > p.limit {
 		return false
 	}
 	p.add(key, n)
@@ -54,8 +53,7 @@ func (p *Pool[K]) Acquire(ctx context.Context, key K, n int) error {
 		return nil
 	}
 	w := &waiter[K]{key: key, n: n, granted: make(chan struct{})}
-	p.waiting.Push(key, w)
-	p.waiters[key]++
+	place := p.waiting.Push(key, w)
 	p.grant()
 
 	p.mu.Unlock()
@@ -65,12 +63,14 @@ func (p *Pool[K]) Acquire(ctx context.Context, key K, n int) error {
 	}
 	p.mu.Lock()
 
-	if w.over {
+	select {
+	case <-w.granted: // perhaps just as ctx ended
 		return nil
+	default:
+		p.waiting.Remove(key, place, false)
+		p.grant()
+		return ctx.Err()
 	}
-	p.stopWaiting(w)
-	p.grant()
-	return ctx.Err()
 }
 
 // Charge takes n units even if there is no room, for something that is in use already.
@@ -88,29 +88,26 @@ func (p *Pool[K]) Release(key K, n int) {
 	p.grant()
 }
 
-// Wanted reports who waits for the units that key has: key itself, or other keys.
+// Wanted reports who is waiting for the units that key holds: key itself, or other keys.
 func (p *Pool[K]) Wanted(key K) (byItself, byOthers bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	byItself = p.waiters[key] > 0
-	return byItself, p.full && (!byItself || len(p.waiters) > 1)
+	own := p.waiting.LenOf(key)
+	return own > 0, p.full && p.waiting.Len() > own
 }
 
 // Waiting returns how many of key's calls of Acquire are waiting.
 func (p *Pool[K]) Waiting(key K) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.waiters[key]
+	return p.waiting.LenOf(key)
 }
 
 // Load returns the units in use, and how many calls of Acquire are waiting.
 func (p *Pool[K]) Load() (used, waiting int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, n := range p.waiters {
-		waiting += n
-	}
-	return p.used, waiting
+	return p.used, p.waiting.Len()
 }
 
 func (p *Pool[K]) withinShare(key K, n int) bool {
@@ -124,20 +121,11 @@ func (p *Pool[K]) add(key K, n int) {
 	}
 }
 
-func (p *Pool[K]) stopWaiting(w *waiter[K]) {
-	w.over = true
-	if p.waiters[w.key]--; p.waiters[w.key] == 0 {
-		delete(p.waiters, w.key)
-	}
-}
-
-// grant stops at the first waiter that lacks room, or small amounts could starve a large one.
+// grant gives units to the waiters in turn. It stops at the first for which too few are left,
+// since otherwise a stream of small amounts could keep a large one waiting for ever.
 func (p *Pool[K]) grant() {
 	p.full = false
 	p.waiting.Serve(func(w *waiter[K]) bool {
-		if w.over {
-			return true
-		}
 		if p.full || !p.withinShare(w.key, w.n) {
 			return false
 		}
@@ -145,7 +133,6 @@ func (p *Pool[K]) grant() {
 			return false
 		}
 		p.add(w.key, w.n)
-		p.stopWaiting(w)
 		close(w.granted)
 		return true
 	})

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/mcptasks/mcptasks/internal/chans"
+	"github.com/mcptasks/mcptasks/internal/fair"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -12,7 +13,7 @@ import (
 // a task has its place it waits for a slot, and it keeps the place until it finishes.
 // Runner.mu guards it.
 type limitQueue struct {
-	waiting turns[*waitingTask]
+	waiting fair.Queue[taskstore.Owner, *waitingTask]
 	unwatch func()
 	asking  bool // a goroutine is asking the store
 	again   bool // a place may have come free since it last asked
@@ -36,7 +37,7 @@ func (r *Runner) seekPlaceLocked(w *waitingTask) {
 		})
 		defer r.askForPlacesLocked(q)
 	}
-	w.inLimitQueue = q.waiting.push(w.owner, w, false)
+	w.inLimitQueue = q.waiting.Push(w.owner, w)
 	r.queue.awaitingPlace++
 	r.shareLocked(w)
 }
@@ -46,10 +47,10 @@ func (r *Runner) leaveLimitQueueLocked(w *waitingTask, served bool) {
 		return
 	}
 	q := r.queue.limits[w.task.LimitKey]
-	q.waiting.remove(w.owner, w.inLimitQueue, served)
+	q.waiting.Remove(w.owner, w.inLimitQueue, served)
 	w.inLimitQueue = nil
 	r.queue.awaitingPlace--
-	if q.waiting.empty() {
+	if q.waiting.Len() == 0 {
 		q.unwatch()
 		delete(r.queue.limits, w.task.LimitKey)
 	}
@@ -66,9 +67,9 @@ func (r *Runner) askForPlacesLocked(q *limitQueue) {
 func (r *Runner) askForPlaces(q *limitQueue) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for q.again && !q.waiting.empty() {
+	for q.again && q.waiting.Len() > 0 {
 		q.again = false
-		next := q.waiting.next()
+		next := q.waiting.Next()
 		r.mu.Unlock()
 		ctx, cancel := r.withQueryTimeout(r.accepting)
 		holders, err := r.Limiter.Acquire(ctx, next.task)

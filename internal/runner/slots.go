@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/mcptasks/mcptasks/internal/chans"
+	"github.com/mcptasks/mcptasks/internal/fair"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -26,7 +27,7 @@ type toolSlots struct {
 	limitKnown  bool // until it is, one runs at a time
 
 	place   *list.Element // in slots.waiting
-	waiters turns[*slotWaiter]
+	waiters fair.Queue[taskstore.Owner, *slotWaiter]
 }
 
 // A slotWaiter is a place in the queue for a slot.
@@ -129,7 +130,11 @@ func (s *slots) enqueue(w *slotWaiter, first bool) (granted bool) {
 	if t.place == nil {
 		t.place = s.waiting.PushBack(t)
 	}
-	w.place = t.waiters.push(w.owner, w, first)
+	if first {
+		w.place = t.waiters.PushFront(w.owner, w)
+	} else {
+		w.place = t.waiters.Push(w.owner, w)
+	}
 	return false
 }
 
@@ -146,8 +151,8 @@ func (s *slots) dequeue(w *slotWaiter) bool {
 
 func (s *slots) dequeueLocked(w *slotWaiter, served bool) {
 	t := s.tools[w.tool]
-	t.waiters.remove(w.owner, w.place, served)
-	if w.place = nil; t.waiters.empty() {
+	t.waiters.Remove(w.owner, w.place, served)
+	if w.place = nil; t.waiters.Len() == 0 {
 		s.waiting.Remove(t.place)
 		t.place = nil
 	}
@@ -189,7 +194,7 @@ func (s *slots) grantLocked() {
 			place = place.Next()
 			continue
 		}
-		w := t.waiters.next()
+		w := t.waiters.Next()
 		s.waiting.MoveToBack(place)
 		s.dequeueLocked(w, true)
 		w.grant()
