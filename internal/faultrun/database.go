@@ -16,6 +16,7 @@ import (
 	"gorm.io/gorm/logger"
 
 	"github.com/mcptasks/mcptasks/internal/dburl"
+	"github.com/mcptasks/mcptasks/internal/sqldb"
 	"github.com/mcptasks/mcptasks/internal/testkit/localserver"
 	"github.com/mcptasks/mcptasks/migrations"
 )
@@ -183,14 +184,5 @@ func (d *database) hasNone(ctx context.Context, from string) (none bool) {
 
 func (d *database) eachRow(ctx context.Context, query string, each func(*sql.Rows) error) error {
 	rows, err := d.own.QueryContext(ctx, query)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := each(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
+	return sqldb.EachRow(rows, err, each)
 }

@@ -161,6 +161,20 @@ func From(db *gorm.DB, schema, table string) (*DB, error) {
 	return &DB{layout, pool}, nil
 }
 
+// EachRow takes the results of a query, calls each for every row until one fails, and closes the rows.
+func EachRow(rows *sql.Rows, err error, each func(*sql.Rows) error) error {
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := each(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
 // Discard keeps a connection whose state is unknown from going back to its pool.
 func Discard(conn *sql.Conn) {
 	_ = conn.Raw(func(any) error { return driver.ErrBadConn })

@@ -95,7 +95,7 @@ func (p *publisher) disconnect() {
 
 func (p *publisher) close() {
 	p.shutDown()
-	_ = p.mu.Lock(context.Background()) // fails only when its context ends
+	p.mu.Wait()
 	defer p.mu.Unlock()
 	if p.conn != nil {
 		p.disconnect()

@@ -148,19 +148,6 @@ func hasNewTask(rows []*pendingRow) bool {
 	return slices.ContainsFunc(rows, func(r *pendingRow) bool { return r.base == 0 })
 }
 
-func eachRow(rows *sql.Rows, err error, each func(*sql.Rows) error) error {
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := each(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
-}
-
 // collectTasks returns a row callback that appends to tasks. It leaves encrypted ones locked.
 func (h *headerScanner) collectTasks(tasks *[]*taskstore.Task) func(*sql.Rows) error {
 	return func(rows *sql.Rows) error {

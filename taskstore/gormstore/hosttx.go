@@ -148,7 +148,7 @@ func (h hostTx) exec(ctx context.Context, statement string, args ...any) error {
 
 func (h hostTx) query(ctx context.Context, query string, args []any, each func(*sql.Rows) error) error {
 	rows, err := h.tx.Statement.ConnPool.QueryContext(ctx, h.text(query), h.exact(args)...)
-	return eachRow(rows, err, each)
+	return sqldb.EachRow(rows, err, each)
 }
 
 // text returns a statement as it is sent. The host's driver keeps plans as the store's does.

@@ -67,7 +67,7 @@ func (m *mysql) orUpdate(_ string, columns ...string) string {
 func (m *mysql) query(ctx context.Context, query string, args []any, each func(*sql.Rows) error) error {
 	return m.primary.borrow(ctx, func(conn *sql.Conn) error {
 		rows, err := conn.QueryContext(ctx, inline(query, args...))
-		return eachRow(rows, err, each)
+		return sqldb.EachRow(rows, err, each)
 	})
 }
 
@@ -160,7 +160,7 @@ func (m *mysql) lock(tx *mysqlTx, columns string, ids []string, each func(*sql.R
 	}
 	rows, err := tx.conn.QueryContext(tx.ctx,
 		inline(`SELECT `+columns+` FROM `+m.db.Tasks()+byPrimaryKey+` WHERE id IN (?) FOR UPDATE SKIP LOCKED`, ids))
-	return eachRow(rows, err, each)
+	return sqldb.EachRow(rows, err, each)
 }
 
 // lockUnchanged returns the rows that are new, or locked at their base revision.

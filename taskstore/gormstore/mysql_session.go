@@ -21,7 +21,7 @@ func newMySQL(ctx context.Context, db *sqldb.DB, logger *slog.Logger) (*mysql, e
 	settings := map[string]string{}
 	rows, err := db.Pool.QueryContext(ctx, `SHOW VARIABLES WHERE Variable_name IN ('autocommit', 'transaction_isolation', 'tx_isolation',
 		'max_allowed_packet', 'innodb_flush_log_at_trx_commit', 'log_bin', 'sync_binlog')`)
-	err = eachRow(rows, err, func(rows *sql.Rows) error {
+	err = sqldb.EachRow(rows, err, func(rows *sql.Rows) error {
 		var name, value string
 		err := rows.Scan(&name, &value)
 		settings[name] = value

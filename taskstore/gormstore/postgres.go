@@ -103,7 +103,7 @@ func (p *postgres) query(ctx context.Context, query string, args []any, each fun
 func (p *postgres) queryOnce(ctx context.Context, query string, args []any, each func(*sql.Rows) error) error {
 	return p.primary.keep(ctx, func(conn *sql.Conn) error {
 		rows, err := conn.QueryContext(ctx, p.plan(query), args...)
-		return eachRow(rows, err, each)
+		return sqldb.EachRow(rows, err, each)
 	})
 }
 
@@ -286,7 +286,7 @@ func (p *postgres) deleteOn(ctx context.Context, conn *sql.Conn, ids []string) (
 	where, args := p.in("t.id", ids)
 	rows, err := tx.QueryContext(ctx, p.plan(`DELETE FROM `+p.db.Tasks()+` WHERE id = ANY(ARRAY( `+
 		`SELECT t.id FROM `+p.db.Tasks()+` t WHERE `+where+` FOR UPDATE SKIP LOCKED)) RETURNING id, active_owner IS NOT NULL`), args...)
-	if err := eachRow(rows, err, collectDeleted(&deleted)); err != nil {
+	if err := sqldb.EachRow(rows, err, collectDeleted(&deleted)); err != nil {
 		return nil, err
 	}
 	where, args = p.in("task_id", idsOf(deleted))

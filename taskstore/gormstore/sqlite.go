@@ -121,7 +121,7 @@ func (s *sqlite) query(ctx context.Context, query string, args []any, each func(
 			return err
 		}
 		rows, err := stmt.QueryContext(ctx, args...)
-		return eachRow(rows, err, each)
+		return sqldb.EachRow(rows, err, each)
 	})
 }
 
@@ -275,7 +275,7 @@ func (s *sqlite) lookUp(tx *sql.Tx, need lookups) (*snapshot, error) {
 	snap := &snapshot{now: time.UnixMilli(time.Now().UnixMilli()), unfinished: make(map[account]int, len(need.accounts))}
 	if len(need.ids)+len(need.dedupeKeys) > 0 {
 		rows, err := tx.Stmt(s.headers).Query(jsonArray(need.ids), jsonArray(need.dedupeKeys))
-		if err := eachRow(rows, err, newHeaderScanner().collectTasks(&snap.tasks)); err != nil {
+		if err := sqldb.EachRow(rows, err, newHeaderScanner().collectTasks(&snap.tasks)); err != nil {
 			return nil, err
 		}
 	}
@@ -287,7 +287,7 @@ func (s *sqlite) lookUp(tx *sql.Tx, need lookups) (*snapshot, error) {
 		accounts[i] = [2]string{a.service, a.owner}
 	}
 	rows, err := tx.Stmt(s.count).Query(jsonArray(accounts))
-	return snap, eachRow(rows, err, func(rows *sql.Rows) error {
+	return snap, sqldb.EachRow(rows, err, func(rows *sql.Rows) error {
 		var i, unfinished int
 		err := rows.Scan(&i, &unfinished)
 		snap.unfinished[need.accounts[i]] = unfinished
@@ -303,7 +303,7 @@ func (s *sqlite) delete(ctx context.Context, ids []string) (deleted []deletedRow
 			return err
 		}
 		rows, err := tx.Stmt(s.deleteTasks).Query(list)
-		return eachRow(rows, err, collectDeleted(&deleted))
+		return sqldb.EachRow(rows, err, collectDeleted(&deleted))
 	})
 	return deleted, err
 }
