@@ -20,7 +20,7 @@ const signalName, signalText = "approval", "go on"
 
 // openWithBus opens the store of spec, whose Redis may also be "postgres".
 func (spec childSpec) openWithBus() (_ *gormstore.Store, closeStore func(), _ error) {
-	bus, err := dburl.OpenBus(spec.Redis, spec.Database.DSN, "", nil)
+	bus, err := dburl.OpenBus(spec.Redis, "", spec.Database.DSN, nil)
 	if err != nil {
 		return nil, nil, err
 	}

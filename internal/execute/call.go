@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -70,6 +71,9 @@ var errExited = errors.New("runtime.Goexit")
 // guard gives finish what do comes to, even if the host's code in it panics or
 // ends the goroutine.
 func (c *call) guard(do func() (mcp.Result, error), finish func(reply)) {
+	if c.tool.typed {
+		growStack()
+	}
 	r := reply{err: errExited}
 	returned := c.watchForOverrun()
 	defer func() {
@@ -84,6 +88,15 @@ func (c *call) guard(do func() (mcp.Result, error), finish func(reply)) {
 	r.res, r.err = do()
 }
 
+// growStack makes room for the SDK's validation of typed arguments, whose frames are large.
+// Growing a stack takes time for each frame on it, so once now is cheaper than three times then.
+//
+//go:noinline
+func growStack() {
+	var frame [16 << 10]byte
+	runtime.KeepAlive(&frame)
+}
+
 // overrunGrace is how long a handler may go on once its context has ended, before that is
 // reported. A short lease, as in a test, shortens it.
 const overrunGrace = 10 * time.Second
@@ -93,7 +106,7 @@ const overrunGrace = 10 * time.Second
 func (c *call) watchForOverrun() (returned func()) {
 	x, run, tool := c.x, c.run, c.tool.Name // and not c, whose arguments the timer would keep in memory
 	var done atomic.Bool
-	unhook := context.AfterFunc(run.Context(), func() {
+	run.AfterStop(func() {
 		time.AfterFunc(min(overrunGrace, x.Lease), func() {
 			if done.Load() || !run.Begun() {
 				return
@@ -105,7 +118,7 @@ func (c *call) watchForOverrun() (returned func()) {
 			}
 		})
 	})
-	return func() { done.Store(true); unhook() }
+	return func() { done.Store(true); run.AfterStop(func() {}) }
 }
 
 func copyRequest(req *mcp.CallToolRequest) *mcp.CallToolRequest {

@@ -73,7 +73,6 @@ type liveCall struct {
 	reply         chan reply
 	body          *budget.Hold
 
-	record    *record.Call
 	owner     taskstore.Owner
 	unowned   error
 	key       string
@@ -95,15 +94,16 @@ var errCallerLeft = fmt.Errorf("%w: %w", runner.ErrCancelled, context.Canceled)
 func (x *Executor) Start(ctx context.Context, in *Call) (Started, error) {
 	l := &liveCall{
 		direct: in.Client.Direct, takesRounds: in.Client.TakesRounds, wantsProgress: in.Params.GetProgressToken() != nil, reply: make(chan reply, 1),
-		record: x.recordOf(in), owner: in.Owner, unowned: in.Unowned, key: in.Key, retention: in.Retention, storage: in.Storage, body: in.Body,
+		owner: in.Owner, unowned: in.Unowned, key: in.Key, retention: in.Retention, storage: in.Storage, body: in.Body,
 	}
+	recorded := x.recordOf(in) // kept only until it is stored
 	c := &call{
 		x: x, tool: in.Tool, caller: in.Caller, request: new(in.Request), live: l,
-		client: l.record.DescribeClient(), unreachable: in.Client.Unreachable,
+		client: recorded.DescribeClient(), unreachable: in.Client.Unreachable,
 	}
 	tool := in.Tool.Tool
 	tool.Suspends = tool.Suspends && !l.direct // its rounds are kept only in memory
-	c.run = x.Runner.NewRun(tool, in.Owner, c.describeTask)
+	c.run = x.Runner.NewRun(tool, in.Owner, func() (taskstore.NewTask, error) { return c.describeTask(*recorded) })
 	if in.Storage.Mode == Queued {
 		l.waiting = ctx
 	}
@@ -119,7 +119,7 @@ func (x *Executor) Start(ctx context.Context, in *Call) (Started, error) {
 	if in.Storage.Mode == AtOnce || in.Storage.Mode == AfterDelay {
 		c.handlerSession(in.SessionID) // here, where the stack for it has grown already
 	}
-	runCtx := c.startSpan(c.withValues(in.Values), l.record.Trace)
+	runCtx := c.startSpan(c.withValues(in.Values), recorded.Trace)
 	go c.guard(func() (mcp.Result, error) { return c.throughMiddleware(runCtx, req) }, func(r reply) {
 		if r = c.promoteForReply(r); !c.run.Seal() {
 			l.reply <- r

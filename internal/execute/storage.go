@@ -194,11 +194,11 @@ func (c *call) promoteForReply(r reply) reply {
 }
 
 // describeTask gives the runner the task to store.
-func (c *call) describeTask() (taskstore.NewTask, error) {
+func (c *call) describeTask(stored record.Call) (taskstore.NewTask, error) {
 	if err := c.checkOwner(); err != nil {
 		return taskstore.NewTask{}, err
 	}
-	l, stored := c.live, *c.live.record
+	l := c.live
 	stored.Reached = c.reached.Load()
 	encoded, err := stored.Encode()
 	n := taskstore.NewTask{Call: encoded, RunAt: l.storage.At, Retention: l.retention, MaxAge: c.tool.MaxAge, MaxUnfinished: c.x.MaxUnfinished}

@@ -53,6 +53,7 @@ type Tool struct {
 	LimitKey  func(context.Context, *mcp.CallToolRequest) string
 
 	server       *Server
+	typed        bool
 	registration shim.Registration
 }
 
@@ -66,7 +67,7 @@ func (t *Tool) Registration() *shim.Registration {
 
 // AddTool adds t to s as a typed tool, which clients see as listed.
 func AddTool[In, Out any](s *Server, t *Tool, listed *mcp.Tool, h mcp.ToolHandlerFor[In, Out]) {
-	t.server = s
+	t.server, t.typed = s, true
 	mcp.AddTool(s.MCP, listed, func(ctx context.Context, req *mcp.CallToolRequest, in In) (*mcp.CallToolResult, Out, error) {
 		return invoke(ctx, t, req, handler[Out]{
 			call: func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, Out, error) {

@@ -29,30 +29,6 @@ func (run *Run) Create(later Preparer) (err error) {
 	return err
 }
 
-// Submit is Create for a task that is queued for any node, even if this one has a slot. It is
-// created in tx, if that is set.
-func (run *Run) Submit(ctx context.Context, tx taskstore.Transaction, later Preparer) error {
-	run.storing.Wait()
-	defer run.storing.Unlock()
-	n, err := run.newTask(false, false)
-	if err != nil {
-		return err
-	}
-	var t *taskstore.Task
-	if tx != nil {
-		t, err = tx.Create(ctx, n)
-	} else {
-		if !n.RunAt.IsZero() {
-			later = nil // until then it should cost no memory
-		}
-		t, err = run.r.reserve(n.ID, run.tool, later, func(string) (*taskstore.Task, error) { return run.insert(context.Background(), n) })
-	}
-	if err == nil {
-		run.attach(t, nil)
-	}
-	return err
-}
-
 // Promote stores the task of a run that is under way, with its journal, unless it has
 // one. It does not wait out an outage. For a sealed run its error is a [context.Canceled].
 func (run *Run) Promote() error { return run.create(true, nil) }
@@ -84,30 +60,36 @@ func (run *Run) create(underWay bool, later Preparer) error {
 	if err != nil {
 		return permanent{err}
 	}
-	var t *taskstore.Task
-	runsNow := n.Node != ""
-	if runsNow {
-		t, err = run.insert(run.r.alive, n) // Shutdown waits for this write
-		if run.r.noteReply(attempt{n.ID, 1}, err); err != nil {
+	if n.Node != "" {
+		if _, err = run.insertHeld(n); err != nil {
 			run.r.keepRequest(n.ID, run.tool, later, err)
 		}
-	} else {
-		t, err = run.r.reserve(n.ID, run.tool, later, func(node string) (*taskstore.Task, error) {
-			if node != "" && !run.r.Portable {
-				n.Node, n.Reserved = node, true
-			}
-			return run.insert(context.Background(), n)
-		})
-	}
-	if err != nil {
 		return err
 	}
-	if runsNow && t.ID == n.ID {
-		run.attach(t, newWriter(run.r.Store, t, taskstore.Holder{Node: n.Node, Attempt: 1}, run.stop, run.r.Store.Notifier().WatchNew))
-	} else {
+	t, err := run.r.reserve(n.ID, run.tool, later, func(node string) (*taskstore.Task, error) {
+		if node != "" && !run.r.Portable {
+			n.Node, n.Reserved = node, true
+		}
+		return run.insert(context.Background(), n)
+	})
+	if err == nil {
 		run.attach(t, nil)
 	}
-	return nil
+	return err
+}
+
+// insertHeld creates the task as this run's, which is registered, and attaches it.
+func (run *Run) insertHeld(n taskstore.NewTask) (*taskstore.Task, error) {
+	t, err := run.insert(run.r.alive, n) // Shutdown waits for this write
+	if run.r.noteReply(attempt{n.ID, 1}, err); err != nil {
+		return nil, err
+	}
+	var w *Writer
+	if t.ID == n.ID { // or else its key has a task already
+		w = newWriter(run.r.Store, t, taskstore.Holder{Node: n.Node, Attempt: 1}, run.stop, run.r.Store.Notifier().WatchNew)
+	}
+	run.attach(t, w)
+	return t, nil
 }
 
 func (run *Run) newTask(underWay, mayStart bool) (taskstore.NewTask, error) {
@@ -154,7 +136,6 @@ func (run *Run) insert(parent context.Context, n taskstore.NewTask) (*taskstore.
 func (run *Run) claim(waiting *taskstore.Task) error {
 	run.storing.Wait()
 	defer run.storing.Unlock()
-	run.id = waiting.ID
 	holder := taskstore.Holder{Node: run.r.id, Attempt: waiting.Attempt + 1}
 	if err := run.r.register(run, attempt{run.id, holder.Attempt}, running); err != nil {
 		return err

@@ -251,7 +251,7 @@ func (r *Runner) claim(w *waitingTask) (*Run, *Work, error) {
 		r.slots.release(w.tool)
 		return nil, nil, err
 	}
-	run := r.NewRun(work.Tool, w.owner, nil)
+	run := r.newRun(w.task.ID, work.Tool, w.owner, nil)
 	if w.task.Reported {
 		run.slotOf = reportSlots
 	}
@@ -266,7 +266,7 @@ func (r *Runner) claim(w *waitingTask) (*Run, *Work, error) {
 }
 
 func (r *Runner) prepare(w *waitingTask) (*Work, error) {
-	ctx, cancel := context.WithTimeout(r.accepting, max(r.Lease, minQueryTimeout))
+	ctx, cancel := r.withPrepareTimeout()
 	defer cancel()
 	parts, err := r.Store.Parts(ctx, w.task, taskstore.CallPart)
 	if err != nil {
@@ -280,4 +280,8 @@ func (r *Runner) prepare(w *waitingTask) (*Work, error) {
 		return work, nil
 	}
 	return nil, errDeclined
+}
+
+func (r *Runner) withPrepareTimeout() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(r.accepting, max(r.Lease, minQueryTimeout))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -18,7 +19,8 @@ type Run struct {
 	owner        taskstore.Owner
 	id           string // of its task, or of the one that it would create
 	ctx          context.Context
-	stop         context.CancelCauseFunc
+	cancel       context.CancelCauseFunc
+	afterStop    atomic.Pointer[func()]
 	attempt      attempt // guarded by r.mu
 	stored       chan struct{}
 	endProbation context.CancelFunc // nil unless its task is on probation
@@ -53,13 +55,28 @@ type Run struct {
 // NewRun begins a run. describe gives the task to store, if one comes to be needed; the
 // run fills in what concerns the node.
 func (r *Runner) NewRun(tool Tool, owner taskstore.Owner, describe func() (taskstore.NewTask, error)) *Run {
-	run := &Run{r: r, tool: tool, slotOf: tool, owner: owner, id: taskstore.NewID(), describe: describe, stored: make(chan struct{})}
-	run.ctx, run.stop = context.WithCancelCause(context.Background())
+	return r.newRun(taskstore.NewID(), tool, owner, describe)
+}
+
+func (r *Runner) newRun(taskID string, tool Tool, owner taskstore.Owner, describe func() (taskstore.NewTask, error)) *Run {
+	run := &Run{r: r, tool: tool, slotOf: tool, owner: owner, id: taskID, describe: describe, stored: make(chan struct{})}
+	run.ctx, run.cancel = context.WithCancelCause(context.Background())
 	return run
 }
 
 // Context ends when the work should. It has no values.
 func (run *Run) Context() context.Context { return run.ctx }
+
+func (run *Run) stop(cause error) {
+	run.cancel(cause)
+	if f := run.afterStop.Swap(nil); f != nil {
+		(*f)()
+	}
+}
+
+// AfterStop has f, which must not block, called if the run's context ends from now on. A later
+// call replaces it. It takes a tenth of the memory of [context.AfterFunc].
+func (run *Run) AfterStop(f func()) { run.afterStop.Store(&f) }
 
 // Stored is closed once the run has a task.
 func (run *Run) Stored() <-chan struct{} { return run.stored }

@@ -1,0 +1,72 @@
+package runner
+
+import (
+	"context"
+
+	"github.com/mcptasks/mcptasks/taskstore"
+)
+
+// Submit stores a task that any node may run, in tx if that is set. This run is stopped, and
+// if the task comes to run on this node, later readies another.
+func (run *Run) Submit(ctx context.Context, tx taskstore.Transaction, later Preparer) error {
+	run.storing.Wait()
+	defer run.storing.Unlock()
+	n, err := run.newTask(false, false)
+	if err != nil {
+		return err
+	}
+	var t *taskstore.Task
+	switch {
+	case tx != nil:
+		t, err = tx.Create(ctx, n)
+	case !n.RunAt.IsZero():
+		t, err = run.insert(context.Background(), n) // until then it should cost no memory
+	default:
+		t, err = run.startOrQueue(n, later)
+	}
+	if err == nil {
+		run.attach(t, nil)
+	}
+	return err
+}
+
+// startOrQueue creates the task as claimed by this node if it can run here at once, which
+// saves the read and the write of a claim.
+func (run *Run) startOrQueue(n taskstore.NewTask, later Preparer) (*taskstore.Task, error) {
+	next, work := run.successor(n, later)
+	if next == nil {
+		return run.r.reserve(n.ID, run.tool, later, func(string) (*taskstore.Task, error) { return run.insert(context.Background(), n) })
+	}
+	n.Node, n.Rerunnable = run.r.id, work.Tool.Rerunnable
+	t, err := next.insertHeld(n)
+	next.storing.Unlock()
+	if next.Writer() == nil {
+		next.Finish(nil, nil)
+	} else {
+		go work.Execute(next)
+	}
+	return t, err
+}
+
+// successor returns a run for the new task that has a slot, or nil. Its storing is locked, so
+// that Shutdown waits to see whether it gets the task.
+func (run *Run) successor(n taskstore.NewTask, later Preparer) (*Run, *Work) {
+	r := run.r
+	if n.LimitKey != "" || r.AcceptOnly || r.slots.available(n.Tool) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := r.withPrepareTimeout()
+	defer cancel()
+	work := later(ctx, &taskstore.Task{ID: n.ID, Service: n.Service, Owner: n.Owner, Tool: n.Tool}, n.Call)
+	if work == nil {
+		return nil, nil
+	}
+	next := r.newRun(n.ID, work.Tool, n.Owner, nil)
+	next.storing.Wait()
+	if !next.TryStart() {
+		next.storing.Unlock()
+		next.Finish(nil, nil)
+		return nil, nil
+	}
+	return next, work
+}
