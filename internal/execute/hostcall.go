@@ -12,9 +12,8 @@ import (
 	"github.com/mcptasks/mcptasks/internal/wire"
 )
 
-// HostCall returns a call from the host's own code, to be queued. The host can answer every
-// kind of question. Its middleware sees a token with the caller's ID and scopes, as it does
-// for a run that starts from the store.
+// HostCall returns a call from the host's own code, to be queued. Its middleware sees a token
+// with the caller's ID and scopes, as it does for a run that starts from the store.
 func (x *Executor) HostCall(ctx context.Context, caller Caller, name string, arguments json.RawMessage) (*Call, error) {
 	tool, err := x.catalog.toolFor(ctx, caller, name)
 	if err != nil {
@@ -27,12 +26,6 @@ func (x *Executor) HostCall(ctx context.Context, caller Caller, name string, arg
 		Request: Request{Values: shim.WithTokenInfo(ctx, extra.TokenInfo), Extra: extra, Server: tool.server, Caller: caller},
 		Tool:    tool, Params: &mcp.CallToolParamsRaw{Name: name, Arguments: arguments},
 		Storage: Storage{Mode: Queued}, Retention: tool.Retention,
-		Client: Client{Extra: extra, Gone: ctx, Described: &mcp.InitializeParams{
-			ProtocolVersion: wire.ExtensionVersion, Capabilities: &mcp.ClientCapabilities{
-				Elicitation: &mcp.ElicitationCapabilities{Form: new(mcp.FormElicitationCapabilities), URL: new(mcp.URLElicitationCapabilities)},
-				Sampling:    &mcp.SamplingCapabilities{Tools: new(mcp.SamplingToolsCapabilities)},
-				RootsV2:     new(mcp.RootCapabilities),
-			},
-		}},
+		Client: Client{Extra: extra, Gone: ctx},
 	}, nil
 }

@@ -123,13 +123,26 @@ func Arguments(stored []byte) json.RawMessage {
 // Its capabilities are never nil.
 func (c *Call) DescribeClient() *mcp.InitializeParams {
 	client := c.Client
-	if client == nil {
+	switch {
+	case client != nil:
+	case c.Submitted:
+		client = hostAsClient()
+	default:
 		client = shim.ClientOf(c.Meta)
 	}
 	if client.Capabilities == nil {
 		client = &mcp.InitializeParams{ProtocolVersion: client.ProtocolVersion, Capabilities: new(mcp.ClientCapabilities), ClientInfo: client.ClientInfo}
 	}
 	return client
+}
+
+// hostAsClient describes the host's own code, which can answer every kind of question.
+func hostAsClient() *mcp.InitializeParams {
+	return &mcp.InitializeParams{ProtocolVersion: wire.ExtensionVersion, Capabilities: &mcp.ClientCapabilities{
+		Elicitation: &mcp.ElicitationCapabilities{Form: new(mcp.FormElicitationCapabilities), URL: new(mcp.URLElicitationCapabilities)},
+		Sampling:    &mcp.SamplingCapabilities{Tools: new(mcp.SamplingToolsCapabilities)},
+		RootsV2:     new(mcp.RootCapabilities),
+	}}
 }
 
 // A Round is what a handler left when it parked.

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"io"
-	"net/http"
 	"reflect"
 
 	"github.com/modelcontextprotocol/go-sdk/auth"
@@ -77,14 +76,24 @@ func (closedConn) Write(context.Context, jsonrpc.Message) error      { return mc
 func (closedConn) Close() error                                      { return nil }
 func (c closedConn) SessionID() string                               { return string(c) }
 
-// WithTokenInfo returns a context in which [auth.TokenInfoFromContext] finds
-// info. Only the SDK's bearer middleware has the key, so this passes through it.
+// WithTokenInfo returns a context in which [auth.TokenInfoFromContext] finds a copy of info.
 func WithTokenInfo(ctx context.Context, info *auth.TokenInfo) context.Context {
-	blank := new(auth.TokenInfo) // filled in afterwards, so that no expiry is checked
-	verify := func(context.Context, string, *http.Request) (*auth.TokenInfo, error) { return blank, nil }
-	capture := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { ctx = r.Context() })
-	request := (&http.Request{Header: http.Header{"Authorization": {"Bearer -"}}}).WithContext(ctx)
-	auth.RequireBearerToken(verify, &auth.RequireBearerTokenOptions{AllowMissingExpiration: true})(capture).ServeHTTP(nil, request)
-	*blank = *info
-	return ctx
+	return context.WithValue(ctx, tokenInfoKey, new(*info))
+}
+
+// tokenInfoKey is private to the SDK, and is learned from what it asks a context for.
+var tokenInfoKey = func() any {
+	spy := &keySpy{Context: context.Background()}
+	auth.TokenInfoFromContext(spy)
+	return spy.key
+}()
+
+type keySpy struct {
+	context.Context
+	key any
+}
+
+func (s *keySpy) Value(key any) any {
+	s.key = key
+	return nil
 }
