@@ -21,11 +21,12 @@ import (
 const childVariable = "MCPTASKS_BENCH_CHILD"
 
 type childSpec struct {
-	Server   string // a key of servers
-	Database database
-	Redis    string
-	Stdio    bool // only ours
-	Defaults bool // only ours: no HTTP options, so that it answers in event streams
+	Server           string // a key of servers
+	Database         database
+	Redis            string
+	Encrypts, Events bool // only ours
+	Stdio            bool // only ours
+	Defaults         bool // only ours: no HTTP options, so that it answers in event streams
 }
 
 // A child is a server in a process of its own.

@@ -11,7 +11,6 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/auth"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mcptasks/mcptasks/internal/dburl"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/memstore"
@@ -41,15 +40,12 @@ func textResult(text string) *mcp.CallToolResult {
 func ourServer(spec childSpec) (http.Handler, error) {
 	var store taskstore.TaskStore = memstore.New()
 	if spec.Database.DSN != "" {
-		bus, err := dburl.OpenBus(spec.Redis, "", "", nil)
-		if err != nil {
-			return nil, err
-		}
-		if store, _, err = spec.Database.openStore(bus); err != nil {
+		var err error
+		if store, _, err = spec.openStore(); err != nil {
 			return nil, err
 		}
 	}
-	tasks, server := taskserver.New(service, store, nil), mcp.NewServer(implementation, nil)
+	tasks, server := taskserver.New(service, store, spec.serverOptions()), mcp.NewServer(implementation, nil)
 	tools := map[string]mcp.ToolHandler{
 		"work": func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			return textResult(resultText), nil

@@ -11,8 +11,8 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/mcptasks/mcptasks/internal/dburl"
 	"github.com/mcptasks/mcptasks/migrations"
-	"github.com/mcptasks/mcptasks/signalbus"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
 )
@@ -31,7 +31,7 @@ var (
 
 func userName(caller int) string { return fmt.Sprint("user", caller) }
 
-func (d database) openStore(bus signalbus.Bus) (_ *gormstore.Store, closeStore func(), _ error) {
+func (d database) openStore(opts *gormstore.Options) (_ *gormstore.Store, closeStore func(), _ error) {
 	db, pool, err := d.open(gorm.Config{})
 	if err != nil {
 		return nil, nil, err
@@ -39,8 +39,21 @@ func (d database) openStore(bus signalbus.Bus) (_ *gormstore.Store, closeStore f
 	if err := migrations.Up(context.Background(), db, nil); err != nil {
 		return nil, nil, err
 	}
-	store, err := gormstore.New(db, &gormstore.Options{Bus: bus})
+	store, err := gormstore.New(db, opts)
 	return store, func() { _ = pool.Close() }, err
+}
+
+// openStore opens the store of spec, whose Redis may also be "postgres".
+func (spec childSpec) openStore() (_ *gormstore.Store, closeStore func(), _ error) {
+	bus, err := dburl.OpenBus(spec.Redis, "", spec.Database.DSN, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	opts := &gormstore.Options{Bus: bus}
+	if spec.Encrypts {
+		opts.Keys = [][]byte{bytes.Repeat([]byte{1}, taskstore.KeySize)}
+	}
+	return spec.Database.openStore(opts)
 }
 
 // ourStore drives a store as the runtime does, with its default limits.

@@ -10,22 +10,12 @@ import (
 	"github.com/redis/go-redis/v9"
 	"gorm.io/gorm"
 
-	"github.com/mcptasks/mcptasks/internal/dburl"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
 )
 
 const signalName, signalText = "approval", "go on"
-
-// openWithBus opens the store of spec, whose Redis may also be "postgres".
-func (spec childSpec) openWithBus() (_ *gormstore.Store, closeStore func(), _ error) {
-	bus, err := dburl.OpenBus(spec.Redis, "", spec.Database.DSN, nil)
-	if err != nil {
-		return nil, nil, err
-	}
-	return spec.Database.openStore(bus)
-}
 
 // startWaitingNode starts a server on a new Postgres database, and opens that store here too.
 func (l *lab) startWaitingNode(server, bus string) (connected []*caller, _ *gormstore.Store, _ error) {
@@ -38,7 +28,7 @@ func (l *lab) startWaitingNode(server, bus string) (connected []*caller, _ *gorm
 	if err != nil {
 		return nil, nil, err
 	}
-	store, closeStore, err := spec.openWithBus()
+	store, closeStore, err := spec.openStore()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -97,7 +87,7 @@ func (l *lab) ourSignals(bus string) (*wakeSide, error) {
 
 // awaitServer has the tool "await", which returns when its signal came, in Unix nanoseconds.
 func awaitServer(spec childSpec) (http.Handler, error) {
-	store, _, err := spec.openWithBus()
+	store, _, err := spec.openStore()
 	if err != nil {
 		return nil, err
 	}

@@ -43,9 +43,17 @@ var wideCases = []wideCase{
 	{"owners", "5,000 lifecycles among that many users", []int{1, 100, 10_000}, ownersCase},
 	{"running", "starting that many tasks for one user", []int{100, 1000}, runningCase},
 	{"rounds", "a task with that many parked rounds of questions", []int{10, 100, 1000}, questionsCase("rounds")},
+	{"stepped", "the same, with a step in each round, and the earlier ones replayed", []int{100, 1000}, questionsCase("stepped")},
 	{"questions", "a task with that many blocking questions", []int{10, 100, 1000}, questionsCase("questions")},
 	{"steps", "a task with that many steps", []int{100, 1000, 10_000}, countCase("steps")},
 	{"progress", "a task with that many progress reports", []int{10_000, 100_000, 1_000_000}, countCase("progress")},
+	{"output", "a task with that many lines of output", []int{10_000, 100_000}, countCase("output")},
+	{"sleeps", "a task with that many sleeps of 1 ms", []int{50, 500}, countCase("sleeps")},
+	{"signals", "a task that awaits that many signals", []int{100, 1000}, countCase("signals")},
+	{"events", "that many lifecycles by 64 users, and their events", []int{500, 5000}, eventsCase},
+	{"encrypted", "that many lifecycles by 64 users, with encryption", []int{500, 5000}, lifecyclesCase},
+	{"encrypted-payload", "`payload` with encryption", []int{400_000, 4<<20 - 100}, echoCase(extension)},
+	{"limit", "that many tasks of 1 ms, under a cluster limit of 4", []int{100, 1000}, limitCase},
 	{"list", "tasks/list through that many tasks", []int{1000, 10_000}, listCase},
 	{"listen", "the states of that many tasks through one listen", []int{100, 1000, 10_000}, listenCase},
 	{"distance", "640 lifecycles by 64 users, with Postgres that many ms away", []int{0, 2}, distanceCase},
@@ -89,7 +97,7 @@ func (c wideCase) measure(l *lab, d dialect, size int) (string, error) {
 		db.DSN = w.proxy.Reroute(db.DSN)
 	}
 	w.database = db
-	if w.server, err = l.startChild(childSpec{Server: "ours", Database: db}); err != nil {
+	if w.server, err = l.startChild(childSpec{Server: "ours", Database: db, Encrypts: strings.HasPrefix(c.name, "encrypted"), Events: c.name == "events"}); err != nil {
 		return "", err
 	}
 	connected, err := l.dial(w.server, extension, 1)
@@ -133,28 +141,40 @@ func addWideTools(tasks *taskserver.Runtime, server *mcp.Server) {
 			_, err := s.Elicit(ctx, question)
 			return err
 		},
-		"steps": func(ctx context.Context, _ *mcp.ServerSession, i int) error {
-			_, err := taskserver.Step(ctx, strconv.Itoa(i), func(context.Context, string) (int, error) { return i, nil })
-			return err
-		},
+		"steps": func(ctx context.Context, _ *mcp.ServerSession, i int) error { return numberedStep(ctx, i) },
 		"progress": func(ctx context.Context, s *mcp.ServerSession, i int) error {
 			return s.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: "p", Progress: float64(i)})
 		},
 	} {
+		addCountTool(tasks, server, name, once)
+	}
+	for _, name := range []string{"rounds", "stepped"} {
 		taskserver.AddTool(tasks, server, &mcp.Tool{Name: name},
 			func(ctx context.Context, req *mcp.CallToolRequest, in count) (_ *mcp.CallToolResult, _ any, err error) {
-				for i := 0; i < in.N && err == nil; i++ {
-					err = once(ctx, req.Session, i)
+				done, _ := strconv.Atoi(req.Params.RequestState)
+				for i := 0; name == "stepped" && i <= done && err == nil; i++ { // all but the last are replayed
+					err = numberedStep(ctx, i)
 				}
-				return textResult(strconv.Itoa(in.N)), nil, err
+				if done == in.N {
+					return textResult(strconv.Itoa(done)), nil, err
+				}
+				return &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{"go": question}, RequestState: strconv.Itoa(done + 1)}, nil, err
 			}, nil)
 	}
-	taskserver.AddTool(tasks, server, &mcp.Tool{Name: "rounds"},
-		func(_ context.Context, req *mcp.CallToolRequest, in count) (*mcp.CallToolResult, any, error) {
-			done, _ := strconv.Atoi(req.Params.RequestState)
-			if done == in.N {
-				return textResult(strconv.Itoa(done)), nil, nil
+	addJobTools(tasks, server)
+}
+
+func numberedStep(ctx context.Context, i int) error {
+	_, err := taskserver.Step(ctx, strconv.Itoa(i), func(context.Context, string) (int, error) { return i, nil })
+	return err
+}
+
+func addCountTool(tasks *taskserver.Runtime, server *mcp.Server, name string, once func(context.Context, *mcp.ServerSession, int) error) {
+	taskserver.AddTool(tasks, server, &mcp.Tool{Name: name},
+		func(ctx context.Context, req *mcp.CallToolRequest, in count) (_ *mcp.CallToolResult, _ any, err error) {
+			for i := 0; i < in.N && err == nil; i++ {
+				err = once(ctx, req.Session, i)
 			}
-			return &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{"go": question}, RequestState: strconv.Itoa(done + 1)}, nil, nil
+			return textResult(strconv.Itoa(in.N)), nil, err
 		}, nil)
 }
