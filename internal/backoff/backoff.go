@@ -9,7 +9,7 @@ import (
 // A Policy is a pause that doubles with each try, from First up to Max.
 type Policy struct{ First, Max time.Duration }
 
-// Exact returns the pause that follows n earlier pauses.
+// Exact returns pause number n, counting from 0.
 func (p Policy) Exact(n int) time.Duration {
 	if n = max(n, 0); p.First > p.Max>>n { // shifting First up could overflow
 		return p.Max

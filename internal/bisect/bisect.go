@@ -1,13 +1,14 @@
-// Package bisect gets a batch of work past the items that fail it.
+// Package bisect splits a batch that fails, so that a few bad items do not hold up the rest.
 package bisect
 
 import "cmp"
 
-// maxFailures is how many items may fail alone before the fault is taken to be everyone's.
+// maxFailures is how many single items may fail before Do gives up. By then the cause is
+// probably not in the items, as when the database is down.
 const maxFailures = 8
 
-// Do calls do with the items and, wherever that fails, with each half. It returns the
-// error of the first item that failed alone, and stops early once several have.
+// Do calls do with the items. If that fails it tries each half, and so on down to single items.
+// It returns the error of the first single item that failed, and stops early once several have.
 func Do[T any](items []T, do func([]T) error) (first error) {
 	failures := 0
 	var try func([]T)

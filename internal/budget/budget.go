@@ -1,8 +1,8 @@
-// Package budget bounds the large payloads that a node has in flight.
+// Package budget bounds the memory that large payloads take on a node.
 //
-// Each stage of a payload's trip has its own room, which owners share. Nothing waits for
-// room while it holds any, and nothing that others wait for is held during a wait for a tool.
-// So the budget cannot deadlock.
+// Each stage that a payload passes through has its own allowance of bytes, called room, which
+// the owners of tasks share. Two rules keep the budget from deadlocking: code that holds room
+// never waits for more, and room that others can wait for is never held while waiting for a tool.
 package budget
 
 import (
@@ -18,19 +18,19 @@ const (
 	Small = 64 << 10
 	// Default is the room in each stage, unless the host says otherwise.
 	Default = 64 << 20
-	// shares is how many owners it takes to fill a stage.
+	// shares is how many owners it takes to fill a stage, since each may use only its share.
 	shares = 4
 )
 
-// A Stage is the room for payloads at one point of their trip, in bytes.
+// A Stage is the room, in bytes, for the payloads that are at one point of their way through a node.
 type Stage = fair.Pool[taskstore.Owner]
 
-// A Budget is one node's.
+// A Budget is the stages of one node.
 type Budget struct {
 	// Requests are being read, decoded or stored.
 	Requests *Stage
-	// Queued are calls with no task that wait for a slot. That is a wait for a tool, so one
-	// that finds no room here is refused.
+	// Queued are calls that wait for a slot and are not stored as tasks. They hold their room
+	// until another tool ends, so a call that finds no room here is refused and does not wait.
 	Queued *Stage
 	// Results are being encoded or stored.
 	Results *Stage
@@ -46,14 +46,15 @@ func New(bytes int) Budget {
 	return Budget{stage(), stage(), stage(), stage(), stage()}
 }
 
-// A Hold is the room of one message. It takes room at most once, and none after Release,
-// so that work which outlasts its request cannot leak any.
+// A Hold is the room that one message has in a stage. Once it has some, it never waits for more.
+// It keeps none after Release, so work that outlasts its request cannot leak any.
 type Hold struct {
 	Stage *Stage
 	Owner taskstore.Owner
-	// Gone, if set, ends a wait, as when the client has hung up.
+	// Gone, if set, ends any wait for room when it is done, as when the client has hung up.
 	Gone context.Context
-	// Peer, if set, is cut off if it keeps the room from others by being slow.
+	// Peer, if set, is the client of the message. It is cut off if it is slow while others wait
+	// for the room.
 	Peer *Peer
 
 	mu       sync.Mutex
@@ -74,7 +75,8 @@ func (h *Hold) Bytes() int {
 
 func (h *Hold) needs(bytes int) bool { return bytes > Small && h.Bytes() == 0 }
 
-// Try reports whether a payload of that size may go ahead now.
+// Try takes room for a payload of that size, if it needs any, and reports whether the payload
+// may go ahead. It never waits.
 func (h *Hold) Try(bytes int) bool {
 	if !h.needs(bytes) {
 		return true
@@ -104,7 +106,8 @@ func (h *Hold) Wait(ctx context.Context, bytes int) error {
 	return err
 }
 
-// Charge counts a payload that is in memory already, in place of what was counted before.
+// Charge takes room for a large payload that is in memory already, even if the stage is full.
+// That replaces the room that h had.
 func (h *Hold) Charge(bytes int) {
 	if bytes > Small {
 		h.Stage.Charge(h.Owner, bytes)
@@ -112,17 +115,20 @@ func (h *Hold) Charge(bytes int) {
 	}
 }
 
+// keep records room that has just been taken from the stage, and gives back what h had before.
 func (h *Hold) keep(bytes int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if !h.released {
-		h.bytes, bytes = bytes, h.bytes
-		if h.Peer != nil && h.unwatch == nil {
-			h.unwatch = h.Peer.watch(h.Stage, h.Owner)
-		}
-	}
-	if bytes > 0 {
+	if h.released {
 		h.Stage.Release(h.Owner, bytes)
+		return
+	}
+	if h.bytes > 0 {
+		h.Stage.Release(h.Owner, h.bytes)
+	}
+	h.bytes = bytes
+	if h.Peer != nil && h.unwatch == nil {
+		h.unwatch = h.Peer.watch(h.Stage, h.Owner)
 	}
 }
 
@@ -142,8 +148,9 @@ func (h *Hold) Release() {
 	h.bytes, h.released, h.unwatch = 0, true, nil
 }
 
-// Load returns what read does, once h has room for it. It is for a payload whose size is
-// known only when it has been read: if there is no room then, it is dropped during the wait.
+// Load returns the payload that read gives, once h has room for it. It is for a payload whose
+// size is known only when it has been read. If there is no room then, Load drops the payload,
+// waits for room, and reads it again.
 func Load[T any](ctx context.Context, h *Hold, read func() (_ T, bytes int, _ error)) (none T, _ error) {
 	payload, bytes, err := read()
 	if err != nil || h.Try(bytes) {

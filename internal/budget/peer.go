@@ -9,9 +9,10 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-// A peer may be as slow as it likes until someone waits for its room. If that is another
-// owner, it must move minProgress bytes between two checks. Its own owner's requests cut it
-// off only once it has stopped, or two slow requests of one client would keep ending each other.
+// A peer may be as slow as it likes until someone waits for its room. If another owner waits,
+// the peer must move minProgress bytes between two checks. If only its own owner waits, it is
+// cut off once it has moved nothing for maxStall. A stricter rule there would let two slow
+// requests of one client keep cutting each other off.
 const (
 	checkEvery  = 5 * time.Second
 	minProgress = 1 << 20
@@ -24,8 +25,8 @@ type Peer struct {
 	Cut func()
 
 	mu     sync.Mutex
-	active int
-	moved  int
+	active int // transfers under way
+	moved  int // bytes since the last check
 }
 
 // Transfer runs a read or write, which may block on the client.
@@ -35,8 +36,8 @@ func (p *Peer) Transfer(do func() (bytes int, _ error)) (bytes int, _ error) {
 	return do()
 }
 
-// Close is for after the last transfer. It lets go of the connection, which a task that has
-// its request's values would otherwise keep in memory.
+// Close drops the peer's reference to its connection, after the last transfer. A task can keep
+// its request's context for a long time, and would otherwise keep the connection in memory too.
 func (p *Peer) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -49,7 +50,8 @@ func (p *Peer) note(active, moved int) {
 	p.active, p.moved = p.active+active, p.moved+moved
 }
 
-// watch counts only the time in which the node waits for the peer, and not, say, for its store.
+// watch cuts the peer off if it is too slow. Only time spent in transfers counts, so the peer
+// is not blamed when the node is waiting for something else, such as its store.
 func (p *Peer) watch(stage *Stage, owner taskstore.Owner) (stop func()) {
 	ctx, stop := context.WithCancel(context.Background())
 	go func() {

@@ -2,8 +2,8 @@ package budget
 
 import "reflect"
 
-// SizeOf estimates the length of v's JSON without making it, since encoding is itself what
-// takes the memory.
+// SizeOf estimates the length of v's JSON without encoding v, since that would take the very
+// memory that the caller has yet to get room for.
 func SizeOf(v any) int {
 	var e estimate
 	e.add(reflect.ValueOf(v), 0)
@@ -30,7 +30,7 @@ func (e *estimate) add(v reflect.Value, depth int) {
 		e.add(v.Elem(), depth+1)
 	case reflect.Struct:
 		for i := range v.NumField() {
-			// Only exported fields are sure not to change meanwhile.
+			// JSON leaves out unexported fields, and another goroutine may be changing them.
 			if field := v.Field(i); field.CanInterface() {
 				e.add(field, depth+1)
 			}

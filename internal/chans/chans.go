@@ -6,7 +6,8 @@ import (
 	"time"
 )
 
-// Nudge wakes whoever waits on c, which has room for one, without waiting itself.
+// Nudge wakes whoever waits on c, and never blocks. c needs a buffer of one, which keeps the
+// wake-up if nobody is waiting yet.
 func Nudge(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:

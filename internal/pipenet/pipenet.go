@@ -1,5 +1,5 @@
-// Package pipenet connects HTTP clients to servers with no socket, on which the fake
-// clock of testing/synctest could not wait.
+// Package pipenet connects HTTP clients to servers in memory. It is for testing/synctest,
+// whose fake clock stands still while any goroutine waits on a real socket.
 package pipenet
 
 import (

@@ -7,8 +7,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
-// WhileOpen returns a context that ends with ctx, and also with open, the context
-// of a session or a collection. That must be cancelled with a cause that wraps
+// WhileOpen returns a context that ends when either ctx or open does. open lasts as long
+// as a session or a collection, and must be cancelled with a cause that wraps
 // [mcp.ErrConnectionClosed].
 func WhileOpen(ctx, open context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -19,7 +19,8 @@ func WhileOpen(ctx, open context.Context) (context.Context, context.CancelFunc) 
 	}
 }
 
-// Ended is ctx.Err, except that it returns the cause if [WhileOpen] ended ctx.
+// Ended is ctx.Err, except for a context from [WhileOpen] whose session or collection has
+// closed. Then it returns the error that says so.
 func Ended(ctx context.Context) error {
 	if cause := context.Cause(ctx); errors.Is(cause, mcp.ErrConnectionClosed) {
 		return cause

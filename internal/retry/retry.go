@@ -27,18 +27,18 @@ type Policy struct {
 
 type temporary struct {
 	error
-	worked time.Duration
+	worked time.Duration // see Interrupted
 }
 
 func (e temporary) Unwrap() error { return e.error }
 
-// Temporary marks err as a failure that another try may not meet. The mark counts
-// only on the outermost error, and is removed when the policy gives up, so nested
-// loops do not multiply their tries.
+// Temporary marks err as worth another try. The mark counts only on the outermost error,
+// and is removed when the policy gives up, so nested loops do not multiply their tries.
 func Temporary(err error) error { return temporary{error: err} }
 
 // Interrupted is [Temporary] for a connection that worked for a time before it was
-// lost. If that was longer than the longest pause, a new outage begins.
+// lost. If it worked for longer than the longest pause, the earlier outage is taken to
+// have ended, and [Policy.For] counts from now.
 func Interrupted(err error, worked time.Duration) error { return temporary{err, worked} }
 
 // An Outage is a series of failures. The zero value is no outage.

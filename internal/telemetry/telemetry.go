@@ -1,4 +1,4 @@
-// Package telemetry makes OpenTelemetry instruments under one name. No label may
+// Package telemetry makes OpenTelemetry instruments in one scope. No label may
 // hold an owner or a task ID.
 package telemetry
 
@@ -11,7 +11,7 @@ import (
 
 const scope = "github.com/mcptasks/mcptasks"
 
-// Tracer returns ours from p, or from the global provider if p is nil.
+// Tracer returns this library's tracer from p, or from the global provider if p is nil.
 func Tracer(p trace.TracerProvider) trace.Tracer {
 	if p == nil {
 		p = otel.GetTracerProvider()
@@ -22,7 +22,7 @@ func Tracer(p trace.TracerProvider) trace.Tracer {
 // A Meter makes instruments, and gives their errors to OpenTelemetry's handler.
 type Meter struct{ metric.Meter }
 
-// NewMeter returns ours from p, or from the global provider if p is nil.
+// NewMeter returns this library's meter from p, or from the global provider if p is nil.
 func NewMeter(p metric.MeterProvider) Meter {
 	if p == nil {
 		p = otel.GetMeterProvider()
@@ -35,7 +35,7 @@ func (m Meter) Counter(name, unit, description string) metric.Int64Counter {
 	return Handled(m.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(description)))
 }
 
-// Level returns a count that goes up and down, and is read by a callback.
+// Level returns an observable up-down counter: a current amount, which a callback reports.
 func (m Meter) Level(name, unit, description string) metric.Int64ObservableUpDownCounter {
 	return Handled(m.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(description)))
 }
@@ -45,7 +45,8 @@ func (m Meter) Histogram(name, unit, description string, bounds ...float64) metr
 	return Handled(m.Float64Histogram(name, metric.WithUnit(unit), metric.WithDescription(description), metric.WithExplicitBucketBoundaries(bounds...)))
 }
 
-// Handled returns instrument, which the API makes usable even with an error.
+// Handled gives err, if there is one, to OpenTelemetry's error handler, and returns instrument.
+// OpenTelemetry returns a usable instrument even with an error.
 func Handled[T any](instrument T, err error) T {
 	if err != nil {
 		otel.Handle(err)
