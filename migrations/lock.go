@@ -10,7 +10,7 @@ import (
 	"github.com/mcptasks/mcptasks/internal/sqldb"
 )
 
-// locked runs do on a connection that holds the right to migrate.
+// locked runs do on a connection that holds a lock, so that one process migrates at a time.
 func locked(ctx context.Context, db *sqldb.DB, do func(*sql.Conn) error) error {
 	conn, err := db.Pool.Conn(ctx)
 	if err != nil {
@@ -21,8 +21,8 @@ func locked(ctx context.Context, db *sqldb.DB, do func(*sql.Conn) error) error {
 	case sqldb.MySQL:
 		return underSessionLock(ctx, conn, db.Table, do)
 	case sqldb.Postgres:
-		// Read committed, to see what the lock's last holder did. The lock leaves out
-		// the schema, which one process may name and another find on its search path.
+		// Read committed, to see what the lock's last holder did. The lock's key leaves out
+		// the schema, since one process may name it while another finds it on its search path.
 		return inTransaction(ctx, conn, "BEGIN ISOLATION LEVEL READ COMMITTED; "+advisoryLock(db.Table), do)
 	default:
 		return inTransaction(ctx, conn, "BEGIN IMMEDIATE", do)
@@ -45,8 +45,9 @@ func inTransaction(ctx context.Context, conn *sql.Conn, begin string, do func(*s
 	return err
 }
 
-// underSessionLock is for MySQL, which frees the lock when the connection ends,
-// and so only after the last statement of a process that was killed.
+// underSessionLock is for MySQL, where changes to tables cannot be in a transaction. If the
+// process is killed, MySQL frees the lock only once its last statement has ended, so the next
+// holder never runs beside that statement.
 func underSessionLock(ctx context.Context, conn *sql.Conn, table string, do func(*sql.Conn) error) error {
 	var database sql.NullString
 	if err := conn.QueryRowContext(ctx, "SELECT DATABASE()").Scan(&database); err != nil {

@@ -2,7 +2,8 @@
 //
 // Call [Up] at start-up. It is safe when many processes do so at once, and
 // changes nothing when the schema is current. A host with its own migration tool
-// takes the SQL from [Scripts]; one that uses AutoMigrate, gormstore.Models.
+// takes the SQL from [Scripts]. One that uses GORM's AutoMigrate gives it
+// gormstore.Models.
 package migrations
 
 import (
@@ -80,8 +81,8 @@ func wrap(err error) error {
 }
 
 // migrate moves the schema to the version that target gives for the current
-// one. All of it happens on the connection that holds the lock, so it needs no
-// pool of two.
+// one. All of it happens on the connection that holds the lock, so it works
+// with a pool of one connection.
 func migrate(ctx context.Context, gormDB *gorm.DB, opts *Options, target func(version int) (int, error)) error {
 	o := opts.orDefault()
 	db, err := sqldb.From(gormDB, o.Schema, o.Table)
@@ -105,7 +106,8 @@ func migrate(ctx context.Context, gormDB *gorm.DB, opts *Options, target func(ve
 				return err
 			}
 			if v.Number == wanted && v.Recorded < v.Number {
-				// Older code reads only this table, and must learn that it is too old.
+				// The tables are right, but their version is not recorded. Older code looks only
+				// at the record, and must learn from it that it is too old.
 				_, err := conn.ExecContext(ctx, db.Bind(`INSERT INTO `+db.Versions()+` (version, readable_from) VALUES (?, ?)`), v.Number, v.ReadableFrom)
 				return err
 			}
@@ -136,7 +138,7 @@ func apply(ctx context.Context, l sqldb.Layout, conn *sql.Conn, version, wanted 
 
 func run(ctx context.Context, l sqldb.Layout, conn *sql.Conn, script string) error {
 	statements := []string{script}
-	if l.Dialect == sqldb.MySQL { // its driver takes one at a time
+	if l.Dialect == sqldb.MySQL { // its driver takes one statement at a time
 		statements = strings.Split(strings.TrimSpace(script), ";\n")
 	}
 	for _, statement := range statements {

@@ -32,7 +32,8 @@ func wantVersion(t *testing.T, db *gorm.DB, opts *migrations.Options, version in
 	}
 }
 
-func custom(d testdb.Database) *migrations.Options {
+// customNames has the longest table name allowed, and names that need quotes.
+func customNames(d testdb.Database) *migrations.Options {
 	opts := &migrations.Options{Table: "My-Jobs" + strings.Repeat("s", 41)}
 	if d.Dialect == sqldb.Postgres {
 		opts.Schema = "Back-Office"
@@ -43,7 +44,7 @@ func custom(d testdb.Database) *migrations.Options {
 func TestUpAndDown(t *testing.T) {
 	testdb.Each(t, testdb.All, func(t *testing.T, d testdb.Database) {
 		db := d.Open(t, d.Create(t))
-		for _, opts := range []*migrations.Options{nil, custom(d), nil} {
+		for _, opts := range []*migrations.Options{nil, customNames(d), nil} {
 			wantVersion(t, db, opts, 0)
 			for range 2 {
 				must.Succeed(t, migrations.Up(t.Context(), db, opts))
@@ -62,7 +63,7 @@ func TestUpAndDown(t *testing.T) {
 
 func TestCustomNames(t *testing.T) {
 	testdb.Each(t, testdb.Dialects, func(t *testing.T, d testdb.Database) {
-		db, opts := d.Open(t, d.Create(t)), custom(d)
+		db, opts := d.Open(t, d.Create(t)), customNames(d)
 		must.Succeed(t, migrations.Up(t.Context(), db, opts))
 		wantVersion(t, db, nil, 0)
 		store, err := gormstore.New(db, &gormstore.Options{Table: opts.Table, Schema: opts.Schema})
@@ -111,7 +112,7 @@ func TestNewerSchema(t *testing.T) {
 
 func TestScriptsInAnotherTool(t *testing.T) {
 	testdb.Each(t, testdb.Dialects, func(t *testing.T, d testdb.Database) {
-		dsn, opts := d.Create(t), custom(d)
+		dsn, opts := d.Create(t), customNames(d)
 		db, ours := d.Open(t, dsn), d.Open(t, d.Create(t))
 		run := func(script string) { testdb.RunScript(t, db, script) }
 		if d.Dialect == sqldb.Postgres {

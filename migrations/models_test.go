@@ -60,7 +60,7 @@ func TestModelsEqualTheSQL(t *testing.T) {
 			testdb.AutoMigrate(t, byModels, table, gormstore.Models())
 			want := describe(t, d, bySQL)
 			if len(want) < 30 || !changesSchema.MatchString(logged.String()) {
-				t.Fatalf("the test is blind: it saw %q and logged %s", want, &logged)
+				t.Fatalf("the test would miss a difference: it saw %q and logged %s", want, &logged)
 			}
 			for _, db := range []*gorm.DB{byModels, bySQL} {
 				logged.Reset()

@@ -12,8 +12,8 @@ import (
 //go:embed sql
 var files embed.FS
 
-// A Script is the SQL of one schema version. Each script keeps the version
-// table itself, so it is complete whatever tool runs it.
+// A Script is the SQL of one schema version. Each script also updates the table
+// of versions, so it is complete whatever tool runs it.
 type Script struct {
 	Version int
 	Up      string
@@ -27,7 +27,7 @@ func Scripts(dialect string, opts *Options) ([]Script, error) {
 	o := opts.orDefault()
 	layout, err := sqldb.NewLayout(dialect, o.Schema, o.Table)
 	if err != nil {
-		return nil, fmt.Errorf("migrations: %w", err)
+		return nil, wrap(err)
 	}
 	scripts := make([]Script, sqldb.SchemaVersion)
 	for i := range scripts {
@@ -39,8 +39,9 @@ func Scripts(dialect string, opts *Options) ([]Script, error) {
 	return scripts, nil
 }
 
-// createSchema looks first, because even CREATE SCHEMA IF NOT EXISTS needs the right to
-// create schemas. It is one line, for tools that end a statement at a line's last semicolon.
+// createSchema returns SQL that creates the schema if it is missing. It does not use CREATE SCHEMA
+// IF NOT EXISTS, which needs the right to create schemas even when the schema exists. It is one
+// line, since some migration tools take a semicolon at the end of a line to end the statement.
 func createSchema(l sqldb.Layout) string {
 	return "DO $$ BEGIN IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '" + l.Schema + "') THEN CREATE SCHEMA " + l.Quote(l.Schema) + "; END IF; END $$"
 }

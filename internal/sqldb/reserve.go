@@ -17,8 +17,9 @@ import (
 //
 // A delete is a write to the write-ahead log. The log can start over only after a
 // checkpoint, and a checkpoint needs room for the pages by which the database has grown.
-// With no room for those, no write would ever succeed again. So the reserve holds that much,
-// and a margin for the log, and a write that would grow the database without it is refused.
+// With no room for those, no write would ever succeed again. So the reserve is as large as
+// those pages, plus a margin for the log. A write that would grow the database is refused if
+// the reserve cannot grow with it.
 type Reserve struct {
 	pool     *sql.DB
 	database string // the file's path
@@ -28,8 +29,8 @@ type Reserve struct {
 const (
 	reserveSuffix = "-reserve"
 	reserveUnit   = 256 << 10
-	// The margin is a quarter of the database, within these bounds. At its largest, the log
-	// can take any result while the database reuses the pages of deleted tasks.
+	// The margin is a quarter of the database's size, within these bounds. The upper one is
+	// enough for the log to take any result while the database reuses the pages of deleted tasks.
 	minMargin, maxMargin = 2 * reserveUnit, 32 << 20
 )
 
@@ -49,7 +50,7 @@ func DiskFull(err error) bool {
 	if err == nil {
 		return false
 	}
-	// SQLite gives an I/O error for a quota, and for the index of the log.
+	// SQLite reports only an I/O error when a quota is reached, or when the log's index cannot grow.
 	for _, sign := range []string{"disk is full", "disk I/O error", "no space left", "not enough space", "quota exceeded"} {
 		if strings.Contains(err.Error(), sign) {
 			return true
@@ -60,8 +61,8 @@ func DiskFull(err error) bool {
 
 func margin(databaseSize int64) int64 { return min(max(databaseSize/4, minMargin), maxMargin) }
 
-// Cover enlarges the reserve for what a transaction has added. That must not commit if
-// the error is one of [DiskFull].
+// Cover enlarges the reserve for the pages that tx has added. If [DiskFull] is true of the
+// error, tx must not commit.
 func (r *Reserve) Cover(tx *sql.Tx) error {
 	var pages int64
 	if err := tx.QueryRow(`PRAGMA page_count`).Scan(&pages); err != nil {
@@ -76,7 +77,7 @@ func (r *Reserve) Cover(tx *sql.Tx) error {
 	if growth <= 0 {
 		return nil
 	}
-	units := (growth+margin(database.Size()))/reserveUnit + 1 // so that few commits have to write to it
+	units := (growth+margin(database.Size()))/reserveUnit + 1 // rounded up, so that few commits have to enlarge it
 	if err = r.growTo(units*reserveUnit, database.Mode().Perm()); DiskFull(err) {
 		return fmt.Errorf("%w: %w", errNoReserve, err)
 	}
@@ -115,9 +116,9 @@ func (r *Reserve) shrinkTo(wanted int64) error {
 	return os.Truncate(r.database+reserveSuffix, wanted)
 }
 
-// WhileFull repeats a transaction that finds the disk full, after a checkpoint, and with more
-// of the reserve given up each time. Then it takes back what is left over, before another
-// program can.
+// WhileFull runs the transaction try, and repeats it while it finds the disk full. Before each
+// repeat it frees more of the reserve and makes a checkpoint. At the end it grows the reserve
+// back as far as it can, before another program takes that space.
 func (r *Reserve) WhileFull(ctx context.Context, try func() error) error {
 	err := try()
 	if !DiskFull(err) {
@@ -134,7 +135,8 @@ func (r *Reserve) WhileFull(ctx context.Context, try func() error) error {
 		if shrinkErr := r.shrinkTo(keep); shrinkErr != nil {
 			return errors.Join(err, shrinkErr)
 		}
-		// RESTART keeps the log's room for the log, and TRUNCATE frees it for the reserve.
+		// RESTART lets the log reuse its file. If it was the reserve that lacked space, TRUNCATE
+		// frees the file's space for it, and if that is not enough, nothing more will help.
 		mode := "RESTART"
 		if errors.Is(err, errNoReserve) {
 			mode = "TRUNCATE"

@@ -11,9 +11,9 @@ type Querier interface {
 	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
 }
 
-// postgresTable follows FROM to select, as c, the table $1 in the schema $2 or on the
-// search path. It avoids to_regclass, whose cache can miss what was committed while
-// this transaction waited for its lock.
+// postgresTable is the part of a query after FROM. It finds, as c, the table named $1 in the
+// schema $2 or, if $2 is empty, on the search path. It avoids to_regclass, whose cache can
+// miss what was committed while this transaction waited for its lock.
 const postgresTable = `pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 	WHERE c.relname = $1 AND (n.nspname = $2 OR $2 = '' AND pg_table_is_visible(c.oid))`
 
@@ -41,8 +41,9 @@ type Version struct {
 
 // Version reads the database's version.
 //
-// GORM's AutoMigrate changes the tables and records nothing, and on MySQL a migration
-// can be killed between the two. So the tables themselves count too.
+// The table of versions may be behind: GORM's AutoMigrate records nothing in it, and on MySQL
+// a migration can be killed after it has changed the tables and before it has recorded that.
+// So Version also looks at the tables themselves.
 func (l Layout) Version(ctx context.Context, q Querier) (v Version, _ error) {
 	if has, err := l.hasTable(ctx, q, VersionsSuffix); err != nil || !has {
 		return v, err
@@ -52,7 +53,8 @@ func (l Layout) Version(ctx context.Context, q Querier) (v Version, _ error) {
 	if v.Number = max(v.Recorded, 1); err != nil || v.Number >= 2 {
 		return v, err
 	}
-	// AutoMigrate makes indexes last, and a host's naming strategy may name them.
+	// AutoMigrate makes indexes last, so they show that it has finished. They are found by
+	// their columns, since a host's naming strategy may have chosen their names.
 	indexed, err := l.allIndexed(ctx, q, map[string]int{"due_at": 1, "finished_at": 2, "event_at": 1, "limit_slot": 1})
 	if indexed {
 		v.Number, v.ReadableFrom = 2, 2

@@ -21,7 +21,7 @@ import (
 // SchemaVersion is the newest schema that this code knows.
 const SchemaVersion = 2
 
-// DefaultTable is the name of the tasks table, and the stem of the others'.
+// DefaultTable is the name of the tasks table, and starts the names of the others.
 const DefaultTable = "mcp_tasks"
 
 // A Dialect is a GORM dialector's name.
@@ -41,7 +41,8 @@ type Layout struct {
 	Table   string // unquoted
 }
 
-// Index names are made from the table's, and Postgres cuts them at 63 bytes.
+// A table's name is kept short because its indexes' names contain it, and Postgres cuts any
+// name at 63 bytes.
 var (
 	tableName  = regexp.MustCompile(`^[\w-]{1,48}$`)
 	schemaName = regexp.MustCompile(`^[\w-]{0,63}$`)
@@ -97,8 +98,8 @@ func (l Layout) Quote(name string) string {
 	return `"` + name + `"`
 }
 
-// Draft is where MySQL's tables are made before they take their names. No table
-// that [NewLayout] accepts can be there.
+// Draft returns the temporary names under which MySQL's script makes the tables, before it
+// renames them. [NewLayout] refuses such names, so they cannot clash with another layout's.
 func (l Layout) Draft() Layout {
 	l.Table += "$new"
 	return l
@@ -137,7 +138,7 @@ func From(db *gorm.DB, schema, table string) (*DB, error) {
 	if db == nil || db.Config == nil || db.Dialector == nil || db.Statement == nil {
 		return nil, errors.New("the *gorm.DB is nil: check the error from gorm.Open")
 	}
-	// Our SQL goes to the pool, so it would take effect despite either of these.
+	// Our SQL goes straight to the pool, so a rollback would not undo it, nor DryRun stop it.
 	if _, inTransaction := db.Statement.ConnPool.(gorm.TxCommitter); inTransaction {
 		return nil, errors.New("the *gorm.DB is a transaction, which mcptasks cannot join: pass the one that gorm.Open returned")
 	}

@@ -17,7 +17,7 @@ const busyLimit = 30 * time.Second
 var busyBackoff = backoff.Policy{First: 2 * time.Millisecond, Max: 5 * time.Millisecond}
 
 // PrepareFile refuses a SQLite database that is not a file, and switches a file
-// to write-ahead logging, which lasts. Other dialects need nothing.
+// to write-ahead logging, a setting that stays with the file. Other dialects need nothing.
 func (db *DB) PrepareFile(ctx context.Context) error {
 	if db.Dialect != SQLite {
 		return nil
