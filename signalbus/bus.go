@@ -15,8 +15,8 @@ import "context"
 // A topic is 1 to 48 bytes of lower-case ASCII letters, digits and '_'.
 type Bus interface {
 	// Publish signals each topic to its current subscribers, those in this
-	// process included. It should give up once ctx has ended. The store does not
-	// wait for that, and may call it again meanwhile.
+	// process included. It should give up once ctx has ended. If it is slow to,
+	// the store stops waiting for it, and may call it again before it has returned.
 	Publish(ctx context.Context, topics ...string) error
 
 	// Subscribe returns a subscription with no topics. It does not wait for the

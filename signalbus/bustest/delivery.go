@@ -36,7 +36,7 @@ func wakesOnceAddHasTakenEffect(t testing.TB, f Fixture) {
 
 func wakesOnlyAddedTopics(t testing.TB, f Fixture) {
 	bus := f.NewBus()
-	// So many that some share a channel with the added ones, if topics do.
+	// If the bus puts several topics on one channel, some of so many will share one with mine.
 	mine, others := Topics("t", 20), Topics("t1_", 1000)
 	w, neighbour := Watch(t, bus, mine...), Watch(t, bus, others...)
 	expectSignal(t, bus, others, neighbour)
@@ -81,7 +81,7 @@ func removeEndsDelivery(t testing.TB, f Fixture) {
 func addAfterRemove(t testing.TB, f Fixture) {
 	bus := f.NewBus()
 	w := Watch(t, bus, "t")
-	w.Add("t") // a caller may fold a Remove and an Add into this
+	w.Add("t") // a topic that is in the set already must be woken too
 	w.Expect("t")
 	for range 30 {
 		w.Remove("t")

@@ -14,8 +14,8 @@ import (
 // patience is how long the suite waits for something that must happen.
 const patience = 45 * time.Second
 
-// A Watcher is a subscription that remembers which topics were woken, for
-// faults that the suite cannot cause, such as a failover.
+// A Watcher is a subscription that remembers which topics were woken. Use it in a
+// bus's own tests of faults that the suite cannot cause, such as a failover.
 type Watcher struct {
 	signalbus.Subscription
 	t         testing.TB
@@ -78,8 +78,8 @@ func (w *Watcher) ExpectDelivery(bus signalbus.Bus, topics ...string) {
 	w.t.Fatalf("no signal got through in %v; the last Publish returned %v", patience, err)
 }
 
-// firstNotWoken takes the topics' wakes, and returns the first topic that has
-// none in time, if any.
+// firstNotWoken waits for a wake of each topic, and forgets it. It returns the first
+// topic that was not woken in time, or "".
 func (w *Watcher) firstNotWoken(wait time.Duration, topics []string) string {
 	timeout := time.After(wait)
 	for _, topic := range topics {

@@ -21,13 +21,13 @@ import (
 type listener struct {
 	bus  *Bus
 	conn net.Conn
-	// probe is the payload of the notification that proves the connection, and
-	// its channel is one that carries no topics.
+	// probe is the payload of a notification that Check sends, to prove that the
+	// connection receives them. probeChannel carries it, and no topics.
 	probe, probeChannel string
 	proven              bool
 
-	ready  chan struct{}
-	echoed chan struct{}
+	ready  chan struct{} // Postgres has finished a query
+	echoed chan struct{} // the probe has arrived
 }
 
 func (b *Bus) dial(ctx context.Context, _ int) (subscriber.Conn, error) {

@@ -60,7 +60,7 @@ func (p *publisher) notify(ctx context.Context, channels, payloads []string) err
 	return err
 }
 
-// attempt leaves no connection behind if it fails.
+// attempt sends once, and connects first if need be. If it fails it closes the connection.
 func (p *publisher) attempt(ctx context.Context, timeout time.Duration, channels, payloads []string) (err error) {
 	if err := errors.Join(p.open.Err(), ctx.Err()); err != nil {
 		return err

@@ -24,9 +24,9 @@ type conn struct {
 	// probe is a channel that only this connection listens to.
 	probe string
 
-	unconfirmed atomic.Int64 // channels whose start or stop Redis has yet to confirm
-	confirmed   chan struct{}
-	echoed      chan struct{}
+	unconfirmed atomic.Int64  // channels whose start or stop Redis has yet to confirm
+	confirmed   chan struct{} // unconfirmed has reached zero
+	echoed      chan struct{} // a signal has arrived on probe
 }
 
 func (b *Bus) dial(ctx context.Context, shard int) (subscriber.Conn, error) {
@@ -62,7 +62,8 @@ func (b *Bus) dial(ctx context.Context, shard int) (subscriber.Conn, error) {
 	}
 }
 
-// open subscribes to the probe channel, by which the client picks the server.
+// open subscribes to the probe channel. The client picks the server by that channel's name,
+// and so picks the one that has the shard's other channels.
 func (c *conn) open(ctx context.Context) error {
 	if c.bus.sharded {
 		c.pubsub = c.bus.client.SSubscribe(ctx, c.probe)
@@ -85,8 +86,8 @@ func (b *Bus) reloadCluster(ctx context.Context) {
 }
 
 func (c *conn) Receive(signal func(topic string)) error {
-	// go-redis reads whether or not this context has ended, and uses it to
-	// reconnect before it reports an error. Reconnecting is not its job here.
+	// After a failed read go-redis would reconnect, which is package subscriber's job.
+	// A context that has ended stops that, and go-redis still reads with it.
 	noRedial, cancel := context.WithCancel(context.Background())
 	cancel()
 	for {
@@ -102,8 +103,8 @@ func (c *conn) Receive(signal func(topic string)) error {
 				signal(strings.TrimPrefix(received.Channel, c.prefix))
 			}
 		case *redis.Subscription:
-			// One that nobody asked for means that Redis has moved the slot, or
-			// go-redis the connection, and signals may have been missed.
+			// A confirmation that nobody asked for means that Redis has moved the slot,
+			// or that go-redis has replaced the connection. Signals may have been missed.
 			switch left := c.unconfirmed.Add(-1); {
 			case left < 0:
 				return errMoved

@@ -33,7 +33,7 @@ import (
 )
 
 // shardCount is the number of hash slots that sharded channels use. One
-// SSUBSCRIBE takes channels of one slot only, so few slots keep batches whole.
+// SSUBSCRIBE takes channels of one slot only, so with few slots a batch needs few commands.
 // Nodes of different releases must agree on it.
 const shardCount = 16
 

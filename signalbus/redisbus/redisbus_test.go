@@ -31,6 +31,7 @@ func TestMain(m *testing.M) {
 // shortHeartbeat is for tests that wait for a silent fault to be noticed.
 const shortHeartbeat = 500 * time.Millisecond
 
+// closing returns client, and closes it when the test ends.
 func closing[C redis.UniversalClient](t testing.TB, client C) C {
 	t.Cleanup(func() { client.Close() })
 	return client
@@ -141,31 +142,31 @@ func TestRedisSendsOnlyWhatIsWanted(t *testing.T) {
 	must.Succeed(t, client.Ping(t.Context()).Err())
 }
 
-// A turnCounter counts round trips: reads that follow a write.
-type turnCounter struct {
+// A roundTripCounter counts round trips: reads that follow a write.
+type roundTripCounter struct {
 	net.Conn
 	wrote bool
-	turns *atomic.Int64
+	trips *atomic.Int64
 }
 
-func (c *turnCounter) Write(p []byte) (int, error) { c.wrote = true; return c.Conn.Write(p) }
+func (c *roundTripCounter) Write(p []byte) (int, error) { c.wrote = true; return c.Conn.Write(p) }
 
-func (c *turnCounter) Read(p []byte) (int, error) {
+func (c *roundTripCounter) Read(p []byte) (int, error) {
 	if c.wrote {
 		c.wrote = false
-		c.turns.Add(1)
+		c.trips.Add(1)
 	}
 	return c.Conn.Read(p)
 }
 
 func TestBatchIsOneRoundTrip(t *testing.T) {
 	t.Parallel()
-	var turns atomic.Int64
+	var trips atomic.Int64
 	client := closing(t, redis.NewClient(&redis.Options{
 		Addr: testenv.OwnRedis(t).Addr,
 		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
 			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-			return &turnCounter{Conn: conn, turns: &turns}, err
+			return &roundTripCounter{Conn: conn, trips: &trips}, err
 		},
 	}))
 	bus, topics := redisbus.New(client, nil), bustest.Topics("t", 3000)
@@ -173,9 +174,9 @@ func TestBatchIsOneRoundTrip(t *testing.T) {
 		t.Errorf("New opened %d connections", n)
 	}
 	must.Succeed(t, bus.Publish(t.Context(), topics...))
-	turns.Store(0)
+	trips.Store(0)
 	must.Succeed(t, bus.Publish(t.Context(), topics...))
-	if n := turns.Load(); n != 1 {
+	if n := trips.Load(); n != 1 {
 		t.Errorf("%d round trips", n)
 	}
 }

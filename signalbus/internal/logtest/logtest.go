@@ -48,9 +48,9 @@ func (l Log) Next(t testing.TB, parts ...string) string {
 
 var causesFaults = regexp.MustCompile(`Recovers|Outage|DeadNetwork|GivesUp|Failover`)
 
-// ForSuite returns a logger that fails a test with no fault in its name if it
-// logs an outage. Reconnecting wakes every topic, so a bus that kept doing so
-// could pass the suite while it delivered nothing.
+// ForSuite returns a logger that fails the test if the bus logs an outage, unless the
+// test's name shows that it causes one. Reconnecting wakes every topic, so a bus that
+// kept reconnecting could otherwise pass the suite while it delivered nothing.
 func ForSuite(t testing.TB) *slog.Logger {
 	logger, log := New()
 	t.Cleanup(func() {

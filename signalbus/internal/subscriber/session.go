@@ -53,13 +53,14 @@ func (s *subscription) runSession(ctx context.Context, shard int, up func()) err
 	ctx, fail := context.WithCancelCause(ctx)
 	var receiver sync.WaitGroup
 	receiver.Go(func() { fail(conn.Receive(s.wakeIfWanted)) })
-	// If Receive fails first, its error is the cause of serve's.
+	// Whichever of Receive and serve fails first stops the other, and its error is returned.
 	fail(s.serve(ctx, conn, topics, up))
 	conn.Close()
 	receiver.Wait()
 	return context.Cause(ctx)
 }
 
+// serve sends conn each change to the wanted topics, and checks it at every heartbeat.
 func (s *subscription) serve(ctx context.Context, conn Conn, topics *topicSet, up func()) error {
 	channels := newChannelSet(s.backend.Channel)
 	heartbeat := time.NewTicker(s.backend.Heartbeat)
@@ -99,7 +100,7 @@ func (s *subscription) request(ctx context.Context, send func(context.Context) e
 // noReplyError is the error for a server that did not answer in the given time.
 type noReplyError time.Duration
 
-func (s noReplyError) Error() string { return fmt.Sprintf("no reply in %v", time.Duration(s)) }
+func (e noReplyError) Error() string { return fmt.Sprintf("no reply in %v", time.Duration(e)) }
 
 // Await waits for a Conn's Receive to send on replies.
 func Await(ctx context.Context, replies <-chan struct{}) error {

@@ -46,7 +46,7 @@ type Backend struct {
 	Logger *slog.Logger
 }
 
-// Heartbeat returns the heartbeat for a host's setting.
+// Heartbeat returns a host's setting of the heartbeat, or the default if it has none.
 func Heartbeat(setting time.Duration) time.Duration {
 	if setting <= 0 {
 		return defaultHeartbeat

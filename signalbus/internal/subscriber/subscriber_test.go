@@ -83,7 +83,7 @@ func TestBacksOffFromAServerThatKeepsHangingUp(t *testing.T) {
 
 func TestChannelsFollowWantedTopics(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	// Sharing varies from many topics a channel to one.
+	// Some channels carry several topics, and some only one.
 	channelOf := func(topic string) string { return topic[:min(len(topic), 3)] }
 	topics, channels := newTopicSet(), newChannelSet(channelOf)
 	wanted, listening := map[string]bool{}, map[string]bool{}

@@ -31,7 +31,7 @@ func (s *topicSet) has(topic string) bool {
 	return s.wanted[topic]
 }
 
-// add marks a topic that is already wanted too, since each Add earns a wake.
+// add counts as a change even if the topic is wanted already, since every Add must wake it.
 func (s *topicSet) add(topic string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
