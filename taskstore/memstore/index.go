@@ -15,6 +15,7 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
+// An account is an owner within one service. Quotas and idempotency keys are per account.
 type account struct {
 	service string
 	owner   taskstore.Owner
@@ -41,10 +42,10 @@ type index struct {
 
 	active     map[string]*taskstore.Task
 	leased     map[string]*taskstore.Task
-	keys       map[accountKey]string
+	keys       map[accountKey]string // the ID of the task with each idempotency key
 	unfinished map[account]int
-	holders    map[string][]string // by limit key
-	places     map[string]string   // the limit key of each holder
+	holders    map[string][]string // for each limit key, the IDs of the tasks that have a place
+	places     map[string]string   // for each of those IDs, its limit key
 }
 
 func newIndex() index {
@@ -118,7 +119,7 @@ func (x *index) remove(t *taskstore.Task) {
 	delete(x.keys, accountKey{accountOf(t), t.Key})
 }
 
-// removeState removes the entries whose place depends on the revision.
+// removeState removes the entries that can differ from one revision of a task to the next.
 func (x *index) removeState(t *taskstore.Task) {
 	x.byExpiry.Delete(t)
 	if !t.EventAt.IsZero() {

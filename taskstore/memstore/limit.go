@@ -32,5 +32,6 @@ func (x *index) giveUpPlace(t *taskstore.Task) {
 	}
 }
 
-// Encrypts implements [taskstore.Encrypter]. Nothing in this store is ever at rest.
+// Encrypts implements [taskstore.Encrypter]. It is true because the store writes nothing to
+// disk, and so may hold callers' secrets.
 func (*Store) Encrypts() bool { return true }

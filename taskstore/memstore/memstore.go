@@ -39,6 +39,7 @@ func New() *Store {
 	return s
 }
 
+// now is in whole milliseconds, as every store's times are.
 func now() time.Time { return time.UnixMilli(time.Now().UnixMilli()) }
 
 func readAt(t *taskstore.Task, now time.Time) *taskstore.Task {
@@ -94,7 +95,8 @@ func (s *Store) write(ctx context.Context, decide func(now time.Time) (taskstore
 	return w.Task, err
 }
 
-func (s *Store) put(w taskstore.Write) bool {
+// put stores w, unless it has no new revision.
+func (s *Store) put(w taskstore.Write) (written bool) {
 	r := s.records[w.Task.ID]
 	switch {
 	case r == nil:
@@ -212,6 +214,7 @@ func (s *Store) selectNodes(scope taskstore.Scope, live bool) (nodes []taskstore
 // Notifier implements [taskstore.TaskStore].
 func (s *Store) Notifier() *taskstore.Notifier { return s.notifier }
 
+// changes is the store's [taskstore.ChangeReader].
 func (s *Store) changes(_ context.Context, known map[string]int64) (map[string]*taskstore.Task, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()

@@ -1,18 +1,15 @@
 package storetest
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-// raise is update for a service that takes events.
+// raise is update for a service that has an event hook, so that the change may raise an event.
 func (s *suite) raise(t *task, c taskstore.Change) *task {
-	next, err := s.store.Update(s.ctx, scopeOf(t).WithEvents(), t.ID, c)
-	s.expect(fmt.Sprintf("Update with %T", c), err, nil)
-	return next
+	return s.updateIn(scopeOf(t).WithEvents(), t, c)
 }
 
 func (s *suite) eventsDue() []*task { return s.list(s.all, taskstore.EventsDue{}, 10) }
@@ -71,8 +68,7 @@ func checkEventsDue(s *suite) {
 }
 
 func checkEventRetention(s *suite) {
-	brief := func(n *taskstore.NewTask) { n.Retention = time.Millisecond }
-	t := s.raise(s.create(brief), taskstore.Cancel{})
+	t := s.raise(s.create(keptBriefly), taskstore.Cancel{})
 	s.eventually("its retention is over", func() bool { return s.get(t).ReadAt.After(t.UpdatedAt.Add(t.Retention)) })
 	equal(s, "until when it is kept", s.get(t).ExpiresAt, t.UpdatedAt.Add(taskstore.EventRetention))
 	equal(s, "the expired tasks", s.list(s.all, taskstore.Expired{}, 10), nil)

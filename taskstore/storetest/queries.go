@@ -47,7 +47,7 @@ func checkNewestOfOwner(s *suite) {
 		return s.create(append(options, ownedBy(carol), func(n *taskstore.NewTask) { n.ID = id })...)
 	}
 	want := []*task{madeAt(5), madeAt(4, inOtherService), madeAt(3, inOtherService), madeAt(2), madeAt(1, inOtherService)}
-	gone := s.update(madeAt(0, func(n *taskstore.NewTask) { n.Retention = time.Millisecond }), taskstore.Cancel{})
+	gone := s.update(madeAt(0, keptBriefly), taskstore.Cancel{})
 	s.create()
 	s.eventually("a task is past its retention", func() bool { return len(s.list(scope, taskstore.Newest{}, 10)) == len(want) })
 
@@ -117,7 +117,7 @@ func checkDelayed(s *suite) {
 		now := s.get(cancelled).ReadAt
 		return !slices.ContainsFunc(want, func(t *task) bool { return t.RunAt.After(now) })
 	})
-	// Not at once, since another process may be moving them to its queue.
+	// They need not be listed at once: another process may still be moving them to the queue.
 	s.eventually("the tasks are queued", func() bool { return len(s.list(s.all, taskstore.Queued{Tool: "tool"}, 10)) >= len(want) })
 	equal(s, "the queue", s.list(s.all, taskstore.Queued{}, 10), want)
 

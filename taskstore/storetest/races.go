@@ -12,6 +12,7 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
+// atOnce calls do in n goroutines that start together, and waits for them.
 func atOnce(n int, do func(i int)) {
 	var wg sync.WaitGroup
 	start := make(chan struct{})
@@ -62,15 +63,16 @@ type reply struct {
 	text     string
 }
 
-// raced is the model's state. It restates the rules, so as not to trust them.
-type raced struct {
+// A modelTask is a task as the linearizability checker models it. Its step method restates the
+// rules, so that a mistake in taskstore.Apply is not repeated here.
+type modelTask struct {
 	status   taskstore.Status
 	revision int64
 	answers  [racedQuestions]string
 	outcome  string
 }
 
-func (r raced) step(c call) (raced, reply) {
+func (r modelTask) step(c call) (modelTask, reply) {
 	switch {
 	case c.kind == callGet:
 		return r, reply{status: r.status, revision: r.revision, text: r.outcome}
@@ -135,20 +137,20 @@ func checkLinearizable(s *suite) {
 			}
 		}
 		model := porcupine.Model{
-			Init: func() any { return raced{status: t.Status, revision: t.Revision} },
+			Init: func() any { return modelTask{status: t.Status, revision: t.Revision} },
 			Step: func(state, input, output any) (bool, any) {
-				next, want := state.(raced).step(input.(call))
+				next, want := state.(modelTask).step(input.(call))
 				return output == want, next
 			},
 		}
-		if history := s.record(t, scripts); !porcupine.CheckOperations(model, history) {
+		if history := s.runScripts(t, scripts); !porcupine.CheckOperations(model, history) {
 			s.failf("no order of these calls explains their replies: %+v", history)
 		}
 	}
 }
 
-// record runs the scripts at once, each in its order.
-func (s *suite) record(t *task, scripts [][]call) (history []porcupine.Operation) {
+// runScripts runs the scripts at once, each in its order, and returns every call with its reply.
+func (s *suite) runScripts(t *task, scripts [][]call) (history []porcupine.Operation) {
 	var (
 		clock    atomic.Int64
 		mu       sync.Mutex

@@ -43,7 +43,7 @@ type Options struct {
 func Run(t *testing.T, store taskstore.TaskStore, opts *Options) {
 	for _, c := range checks {
 		t.Run(c.name, func(t *testing.T) {
-			if err := c.on(t.Context(), store, opts); errors.Is(err, errNotOffered) {
+			if err := c.runOn(t.Context(), store, opts); errors.Is(err, errNotOffered) {
 				t.Skip(errNotOffered)
 			} else if err != nil {
 				t.Error(err)
@@ -56,7 +56,7 @@ func Run(t *testing.T, store taskstore.TaskStore, opts *Options) {
 func Check(ctx context.Context, store taskstore.TaskStore, opts *Options) error {
 	var failures []error
 	for _, c := range checks {
-		if err := c.on(ctx, store, opts); err != nil && !errors.Is(err, errNotOffered) {
+		if err := c.runOn(ctx, store, opts); err != nil && !errors.Is(err, errNotOffered) {
 			failures = append(failures, fmt.Errorf("%s: %w", c.name, err))
 		}
 	}
@@ -113,7 +113,7 @@ const checkTimeout = 2 * time.Minute
 // A failure ends a check, by a panic on the check's own goroutine.
 type failure struct{ error }
 
-func (c check) on(ctx context.Context, store taskstore.TaskStore, opts *Options) (err error) {
+func (c check) runOn(ctx context.Context, store taskstore.TaskStore, opts *Options) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	s := &suite{ctx: ctx, store: store, peer: store, service: "storetest-" + taskstore.NewID()}
@@ -166,7 +166,8 @@ func equal[T any](s *suite, what string, got, want T) {
 	}
 }
 
-// eventually waits for the store's clock, which has no event to wait on.
+// eventually polls until holds is true. It is for what depends on the store's clock, and so
+// has no notification to wait for.
 func (s *suite) eventually(what string, holds func() bool) {
 	for !holds() {
 		select {
@@ -188,7 +189,7 @@ func (s *suite) user(id string) taskstore.Owner {
 	return o
 }
 
-// newTask asks for a task of alice's that a node holds.
+// newTask describes a task that, unless the options say otherwise, is alice's and runs on node a.
 func (s *suite) newTask(options ...option) taskstore.NewTask {
 	n := taskstore.NewTask{
 		ID: taskstore.NewID(), Service: s.service, Owner: s.alice, Tool: "tool", Call: []byte("call"), Node: s.node("a"),
@@ -206,6 +207,8 @@ func queued(n *taskstore.NewTask) { n.Node = "" }
 
 func reserved(n *taskstore.NewTask) { n.Reserved = true }
 
+func keptBriefly(n *taskstore.NewTask) { n.Retention = time.Millisecond }
+
 func fromNewerCode(n *taskstore.NewTask) {
 	n.UnknownFields = `"later":{"n":9007199254740995},"latest":["é"]`
 }
@@ -214,6 +217,7 @@ func ownedBy(o taskstore.Owner) option { return func(n *taskstore.NewTask) { n.O
 
 func keyed(key string) option { return func(n *taskstore.NewTask) { n.Key = key } }
 
+// inOtherService differs only by a trailing space, which some collations ignore.
 func inOtherService(n *taskstore.NewTask) { n.Service += " " }
 
 func (s *suite) create(options ...option) *task {
@@ -224,8 +228,10 @@ func (s *suite) create(options ...option) *task {
 
 func scopeOf(t *task) taskstore.Scope { return taskstore.OwnedBy(t.Service, t.Owner) }
 
-func (s *suite) update(t *task, c taskstore.Change) *task {
-	next, err := s.store.Update(s.ctx, scopeOf(t), t.ID, c)
+func (s *suite) update(t *task, c taskstore.Change) *task { return s.updateIn(scopeOf(t), t, c) }
+
+func (s *suite) updateIn(scope taskstore.Scope, t *task, c taskstore.Change) *task {
+	next, err := s.store.Update(s.ctx, scope, t.ID, c)
 	s.expect(fmt.Sprintf("Update with %T", c), err, nil)
 	return next
 }

@@ -2,7 +2,8 @@ package storetest
 
 import "github.com/mcptasks/mcptasks/taskstore"
 
-// offer never blocks, as a notifier requires. The channels have room to spare.
+// offer sends without blocking, since a notifier's callbacks must not block. Each channel has
+// room for all the values that its check needs.
 func offer[T any](c chan<- T, value T) {
 	select {
 	case c <- value:

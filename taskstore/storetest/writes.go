@@ -120,7 +120,7 @@ func checkChanges(s *suite) {
 		},
 		{taskstore.Expire{}, taskstore.Ask{By: first, Number: 1}, taskstore.Cancel{Reason: "why"}},
 	} {
-		s.follow(script)
+		s.compareWithApply(script)
 	}
 }
 
@@ -133,7 +133,9 @@ func partNames() []string {
 	return names
 }
 
-func (s *suite) follow(script []taskstore.Change) {
+// compareWithApply makes the script's changes to a new task, through both stores, and checks each
+// against taskstore.Apply.
+func (s *suite) compareWithApply(script []taskstore.Change) {
 	t := s.create(fromNewerCode)
 	parts, outcome := map[string][]byte{taskstore.CallPart: []byte("call")}, []byte(nil)
 	for i := range 2 * len(script) {
@@ -245,12 +247,11 @@ func checkDelete(s *suite) {
 }
 
 func checkRetention(s *suite) {
-	brief := func(n *taskstore.NewTask) { n.Retention = time.Millisecond }
 	after := func(t *task, instant time.Time) {
 		s.eventually("the store's clock moves on", func() bool { return s.get(t).ReadAt.After(instant) })
 	}
 	aged := s.create(func(n *taskstore.NewTask) { n.MaxAge = time.Millisecond })
-	live, gone := s.create(brief), s.create(brief, keyed("key"))
+	live, gone := s.create(keptBriefly), s.create(keptBriefly, keyed("key"))
 	after(live, aged.ExpiresAt)
 	gone = s.update(gone, taskstore.Cancel{})
 	after(live, gone.ExpiresAt)
