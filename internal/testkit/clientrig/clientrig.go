@@ -76,8 +76,10 @@ func Result(text string) *mcp.CallToolResult {
 
 // Text returns the one text of res, or else a description of res.
 func Text(res *mcp.CallToolResult) string {
-	if res == nil || len(res.Content) != 1 {
-		return fmt.Sprintf("not one text: %+v", res)
+	if res != nil && len(res.Content) == 1 {
+		if text, ok := res.Content[0].(*mcp.TextContent); ok {
+			return text.Text
+		}
 	}
-	return res.Content[0].(*mcp.TextContent).Text
+	return fmt.Sprintf("not one text: %+v", res)
 }

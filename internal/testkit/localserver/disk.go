@@ -30,8 +30,8 @@ func NewDisk(size int64) (*Disk, error) {
 	return &Disk{dir}, nil
 }
 
-// Fill takes all of the free space but so many bytes, as another program might.
-func (d *Disk) Fill(but int64) error {
+// Fill fills the disk, as another program might, until only so many bytes are free.
+func (d *Disk) Fill(leaveFree int64) error {
 	file, err := os.OpenFile(filepath.Join(d.Dir, "filler"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
@@ -47,7 +47,7 @@ func (d *Disk) Fill(but int64) error {
 	if err != nil {
 		return err
 	}
-	return file.Truncate(max(info.Size()-but, 0))
+	return file.Truncate(max(info.Size()-leaveFree, 0))
 }
 
 // Free gives back what [Disk.Fill] took.

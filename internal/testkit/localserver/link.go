@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/mcptasks/mcptasks/internal/chans"
 )
 
 // A link is one client's connection through a Proxy.
@@ -16,8 +18,8 @@ type link struct {
 	ctx    context.Context
 	drop   context.CancelFunc
 
-	silent    atomic.Bool
-	loseReply atomic.Bool
+	silent    atomic.Bool // it stays open, and passes nothing on
+	loseReply atomic.Bool // it is to be dropped when the server next replies
 }
 
 // A chunk is data in flight. Queueing chunks keeps latency from limiting
@@ -96,10 +98,7 @@ func (l *link) write(to net.Conn, queue <-chan chunk, pass func([]byte) bool) {
 // waitUntil reports whether the link is still up at the given time.
 func (l *link) waitUntil(due time.Time) bool {
 	if wait := time.Until(due); wait > 0 {
-		select {
-		case <-time.After(wait):
-		case <-l.ctx.Done():
-		}
+		chans.Sleep(l.ctx, wait)
 	}
 	return l.ctx.Err() == nil
 }

@@ -25,8 +25,8 @@ func mariaDBIn(ctx context.Context, parent string, settings []string) (*Server, 
 		name:    "mariadb",
 		program: program,
 		parent:  parent,
-		// A database is a directory. With no accounts the server needs no system
-		// tables, which take seconds to install.
+		// Making a directory is enough to create a database. The server runs with no
+		// accounts, so it needs no system tables, which take seconds to install.
 		prepare: func(dir *workDir) error {
 			if err := dir.run("mkdir", "-p", "data/tasks"); err != nil {
 				return err

@@ -32,7 +32,8 @@ func startProcess(ctx context.Context, cmd *exec.Cmd, ready string, kill os.Sign
 	started := make(chan error)
 	go func() {
 		defer close(p.exited)
-		// Linux sends the parent-death signal when the starting thread ends.
+		// Linux sends the parent-death signal when the thread that started the process ends,
+		// so that thread must last as long as the server.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		err := cmd.Start()

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 )
 
@@ -27,19 +28,19 @@ func TestServersDieWithAKilledParent(t *testing.T) {
 	}
 	// Unlike t.TempDir, this is a directory that the servers' user can enter.
 	dir, err := os.MkdirTemp("", "mcptasks-parent-")
-	must(t, err)
+	must.Succeed(t, err)
 	defer os.RemoveAll(dir)
-	must(t, os.Chmod(dir, 0o755))
+	must.Succeed(t, os.Chmod(dir, 0o755))
 
 	parent := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
 	parent.Env = append(os.Environ(), asParent+"=1", "TMPDIR="+dir)
 	_, err = parent.StdinPipe()
-	must(t, err)
+	must.Succeed(t, err)
 	stdout, err := parent.StdoutPipe()
-	must(t, err)
-	must(t, parent.Start())
+	must.Succeed(t, err)
+	must.Succeed(t, parent.Start())
 	line, _ := bufio.NewReader(stdout).ReadString('\n')
-	must(t, parent.Process.Kill())
+	must.Succeed(t, parent.Process.Kill())
 	_ = parent.Wait()
 
 	if strings.Count(line, "127.0.0.1:") != 3 {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/localserver"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 )
 
@@ -23,7 +24,7 @@ type client struct {
 
 func dial(t *testing.T, proxy *localserver.Proxy) client {
 	conn, err := net.Dial("tcp", proxy.Addr)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return client{t, conn}
 }
@@ -36,7 +37,7 @@ func (c client) expect(command, want string) {
 	if want == silence {
 		wait = 100 * time.Millisecond
 	}
-	must(c.t, c.conn.SetReadDeadline(time.Now().Add(wait)))
+	must.Succeed(c.t, c.conn.SetReadDeadline(time.Now().Add(wait)))
 	fmt.Fprintf(c.conn, "%s\r\n", command)
 	got, err := bufio.NewReader(c.conn).ReadString('\n')
 	if errors.Is(err, os.ErrDeadlineExceeded) {

@@ -21,7 +21,7 @@ type Replica struct {
 
 // PostgresReplica starts a copy of a server that [Postgres] started, or of a promoted
 // replica. The primary's commits do not wait for it until [Replica.MakeSynchronous].
-// It has none of the primary's settings but those that are given again.
+// It does not inherit the primary's settings: give again any that it needs.
 func PostgresReplica(ctx context.Context, primary *Server, settings ...string) (*Replica, error) {
 	stream, err := NewProxy(primary.Addr)
 	if err != nil {
@@ -34,7 +34,7 @@ func PostgresReplica(ctx context.Context, primary *Server, settings ...string) (
 		if err != nil {
 			return err
 		}
-		// This replaces the primary's file, which may ask for a synchronous replica.
+		// This overwrites the copy of the primary's file, which may ask for a synchronous replica.
 		follow := fmt.Sprintf("primary_conninfo = '%s'\nwal_retrieve_retry_interval = 100ms\n", stream.Reroute(primary.URL))
 		if err := dir.write("data/postgresql.auto.conf", follow); err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 )
 
@@ -17,27 +18,27 @@ func TestFailoversKeepWhatReachedTheReplica(t *testing.T) {
 	run := func(query string) []int {
 		t.Helper()
 		conn, err := pgx.Connect(ctx, proxy.Reroute(first.URL))
-		must(t, err)
+		must.Succeed(t, err)
 		defer conn.Close(ctx)
 		rows, _ := conn.Query(ctx, query) // CollectRows returns its error
 		values, err := pgx.CollectRows(rows, pgx.RowTo[int])
-		must(t, err)
+		must.Succeed(t, err)
 		return values
 	}
 
 	second := testenv.PostgresReplica(t, first)
-	must(t, second.MakeSynchronous(ctx))
+	must.Succeed(t, second.MakeSynchronous(ctx))
 	run("CREATE TABLE commits AS SELECT 1 AS n")
 	first.Crash()
-	must(t, second.Promote(ctx))
+	must.Succeed(t, second.Promote(ctx))
 	proxy.PointAt(second.Addr)
 
 	third := testenv.PostgresReplica(t, second.Server)
 	run("INSERT INTO commits VALUES (2)")
-	must(t, third.HoldBack(ctx))
+	must.Succeed(t, third.HoldBack(ctx))
 	run("INSERT INTO commits VALUES (3)")
 	second.Crash()
-	must(t, third.Promote(ctx))
+	must.Succeed(t, third.Promote(ctx))
 	proxy.PointAt(third.Addr)
 
 	run("INSERT INTO commits VALUES (4)")

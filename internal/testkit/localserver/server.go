@@ -50,7 +50,7 @@ type Server struct {
 type recipe struct {
 	name    string
 	program string // path
-	parent  string // of its directory; by default the temporary one
+	parent  string // where its directory is made; by default in the system's temporary one
 	// prepare, if set, fills the directory once, before the first start.
 	prepare func(dir *workDir) error
 	// args returns the command line, and may write the files that it names.

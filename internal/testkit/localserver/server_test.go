@@ -10,15 +10,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/localserver"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func listening(addr string) bool {
 	conn, err := net.Dial("tcp", addr)
@@ -32,22 +26,22 @@ func TestPostgresKeepsCommitsThroughACrash(t *testing.T) {
 	t.Parallel()
 	ctx, server := t.Context(), testenv.OwnPostgres(t)
 	conn, err := pgx.Connect(ctx, server.URL)
-	must(t, err)
+	must.Succeed(t, err)
 	defer conn.Close(ctx)
 	_, err = conn.Exec(ctx, "CREATE TABLE logged AS SELECT 1; CREATE UNLOGGED TABLE unlogged AS SELECT 1")
-	must(t, err)
+	must.Succeed(t, err)
 
 	server.Crash()
 	if listening(server.Addr) {
 		t.Error("still listening after Crash")
 	}
-	must(t, server.Restart(ctx))
+	must.Succeed(t, server.Restart(ctx))
 	conn, err = pgx.Connect(ctx, server.URL)
-	must(t, err)
+	must.Succeed(t, err)
 	defer conn.Close(ctx)
 	var logged, unlogged int
 	var fsync, dir string
-	must(t, conn.QueryRow(ctx, `SELECT (SELECT count(*) FROM logged), (SELECT count(*) FROM unlogged),
+	must.Succeed(t, conn.QueryRow(ctx, `SELECT (SELECT count(*) FROM logged), (SELECT count(*) FROM unlogged),
 		current_setting('fsync'), current_setting('data_directory')`).Scan(&logged, &unlogged, &fsync, &dir))
 	// Only crash recovery empties an unlogged table.
 	if logged != 1 || unlogged != 0 || fsync != "on" {
@@ -65,7 +59,7 @@ func TestPostgresKeepsCommitsThroughACrash(t *testing.T) {
 
 func TestTakenPortIsRetried(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	must.Succeed(t, err)
 	defer taken.Close()
 	offer := func() { localserver.OfferPortOnce(t, taken.Addr().(*net.TCPAddr).Port) }
 

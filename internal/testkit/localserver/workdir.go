@@ -44,14 +44,14 @@ func newWorkDir(parent, name string) (*workDir, error) {
 		return nil, err
 	}
 	d := &workDir{path, owner}
-	if err := d.handOver(path); err != nil {
+	if err := d.chown(path); err != nil {
 		d.remove()
 		return nil, err
 	}
 	return d, nil
 }
 
-func (d *workDir) handOver(path string) error {
+func (d *workDir) chown(path string) error {
 	if d.owner == nil {
 		return nil
 	}
@@ -63,7 +63,7 @@ func (d *workDir) write(name, content string) error {
 	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 		return err
 	}
-	return d.handOver(path)
+	return d.chown(path)
 }
 
 // command runs a program in the directory, as its owner.

@@ -89,13 +89,9 @@ func (d Database) Open(t testing.TB, dsn string, options ...gorm.Option) *gorm.D
 		options = []gorm.Option{&gorm.Config{Logger: logger.Discard}}
 	}
 	db, err := gorm.Open(d.Dialector(dsn), options...)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	pool, err := db.DB()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	t.Cleanup(func() { _ = pool.Close() })
 	return db
 }
@@ -123,7 +119,7 @@ func AutoMigrate(t testing.TB, db *gorm.DB, table string, models []any) {
 		must.Succeed(t, db.AutoMigrate(models...))
 		return
 	}
-	for i, suffix := range []string{"", "_parts", "_nodes", "_versions"} {
+	for i, suffix := range []string{"", sqldb.PartsSuffix, sqldb.NodesSuffix, sqldb.VersionsSuffix} {
 		must.Succeed(t, db.Table(table+suffix).AutoMigrate(models[i]))
 	}
 }
@@ -152,7 +148,8 @@ func OnUpdate(t testing.TB, db *gorm.DB, condition, statement string) {
 	}[sqldb.Dialect(db.Name())]...)
 }
 
-// RejectUpdates has a trigger fail every such update, with the message "rejected by a trigger".
+// RejectUpdates adds a trigger that fails every update of a task that meets the condition, with
+// the message "rejected by a trigger".
 func RejectUpdates(t testing.TB, db *gorm.DB, condition string) {
 	t.Helper()
 	const message = `'rejected by a trigger'`

@@ -170,7 +170,8 @@ func Proxy(t testing.TB, addr string) *localserver.Proxy {
 	return own(t, proxy, err)
 }
 
-// Disk mounts a file system of so many bytes for this test, which is skipped if it may not.
+// Disk mounts a file system of so many bytes for this test. It skips the test if the process
+// may not mount one.
 func Disk(t testing.TB, size int64) *localserver.Disk {
 	t.Helper()
 	disk, err := localserver.NewDisk(size)
@@ -187,6 +188,7 @@ func OwnServer(t testing.TB, start func(context.Context, ...string) (*localserve
 	return own(t, server, err)
 }
 
+// own ends the test if the server did not start, and otherwise stops it when the test ends.
 func own[S interface{ Stop() }](t testing.TB, server S, err error) S {
 	t.Helper()
 	check(t, err)

@@ -29,7 +29,7 @@ func StartServer(t testing.TB, flags ...string) *Process {
 	return StartProgram(t, TestServer(t), flags...)
 }
 
-// StartProgram is StartServer for another build of it.
+// StartProgram is StartServer for another build of internal/testserver, such as an older release's.
 func StartProgram(t testing.TB, program string, flags ...string) *Process {
 	t.Helper()
 	cmd := exec.Command(program, append([]string{"-addr", "127.0.0.1:0"}, flags...)...)
