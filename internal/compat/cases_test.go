@@ -17,16 +17,16 @@ type user struct {
 	testrig.Client
 	t     *testing.T
 	store taskstore.TaskStore
-	id    string       // after the upgrade: the task's
-	told  gjson.Result // after the upgrade: the last that the client had heard
+	id    string       // of the task; set only after the upgrade
+	told  gjson.Result // the last reply that the client got before the upgrade; set only after it
 }
 
-// A state is one in which an upgrade may find a task.
+// A state is one that a task may be in when its database is upgraded.
 type state struct {
-	name    string
-	reach   func(user) (told gjson.Result)
+	name    string                         // also the ID of the task's user
+	reach   func(user) (told gjson.Result) // starts a task that will come to the state
 	reached func(*taskstore.Task) bool
-	finish  func(user) string
+	finish  func(user) string // sees the task to its end after the upgrade, and describes that
 	want    string
 }
 
@@ -125,7 +125,8 @@ func (u user) withoutTasks(call object) gjson.Result {
 	return u.Result(u.t, "tools/call", call)
 }
 
-// answers are for the questions that were asked before the upgrade, by their keys then.
+// answers returns answers to the questions that were asked before the upgrade, under the keys
+// that the client was given then.
 func (u user) answers() object {
 	answers := object{}
 	for key := range u.told.Get("inputRequests").Map() {

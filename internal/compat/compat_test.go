@@ -37,14 +37,15 @@ func open(t *testing.T, db *gorm.DB, table string) taskstore.TaskStore {
 	return store
 }
 
-// A record is what a version knew of one task.
+// A record is a line of a fixture: what the version that wrote it knew of one task.
 type record struct {
 	State string
 	Told  json.RawMessage
 	Task  whole
 }
 
-// whole is all of a task. Times are milliseconds from the moment of the dump.
+// whole is every field and part of a task, under the names that the fixtures have. Times are
+// milliseconds from the moment of the dump.
 type whole struct {
 	ID, Service, Owner, Tool, Key, Status, Message, Node, Outcome, UnknownFields string `json:",omitzero"`
 
@@ -182,6 +183,7 @@ type history struct {
 	route       string
 }
 
+// upgrade loads a fixture, migrates it, checks that each task reads as it did, and finishes them all.
 func upgrade(t *testing.T, d testdb.Database, stem string, h history) {
 	var records []record
 	encoded, err := os.ReadFile(stem + ".json")
@@ -190,7 +192,7 @@ func upgrade(t *testing.T, d testdb.Database, stem string, h history) {
 	if len(records) == 0 {
 		t.Fatal("no task is recorded")
 	}
-	// Long enough ago for the lease to have ended, and for nothing else.
+	// Long enough ago for the node's lease to have ended, but not for any task to have expired.
 	moment := time.Now().Add(-10 * time.Minute)
 	db := d.Open(t, d.Create(t))
 	load(t, db, stem+".sql", moment, h)

@@ -19,7 +19,8 @@ import (
 	"github.com/mcptasks/mcptasks/migrations"
 )
 
-// A dump gives every time relative to this word, so that it never grows old.
+// momentWord stands for the time of a dump. A dump gives every time relative to it, as in
+// MOMENT+500, so that its tasks have not expired whenever it is loaded.
 const momentWord = "MOMENT"
 
 // dump returns SQL that makes db again with none of this module's code.
@@ -76,7 +77,8 @@ func literal(dialect sqldb.Dialect, column string, value sql.NullString, moment 
 	}
 }
 
-// isData matches what a dump has after the migrations' scripts, which quote their tables.
+// isData matches the statements that load a dump's rows. The INSERTs of the migrations' scripts
+// do not match, since they quote their tables' names.
 var isData = regexp.MustCompile(`^\s*(SET|INSERT INTO) \w`)
 
 // load runs a dump as though it had been taken at the given moment.

@@ -48,7 +48,7 @@ func buildVersion1(t *testing.T) string {
 
 func TestOldNodeLeftRunningDamagesNothing(t *testing.T) {
 	oldServer := buildVersion1(t)
-	testrig.TestServer(t) // built before any lease runs
+	testrig.TestServer(t) // built now, so that the build takes no time from a lease
 	testdb.Each(t, testdb.Dialects, func(t *testing.T, d testdb.Database) {
 		var subtests sync.WaitGroup // they mostly wait for leases
 		for name, migrate := range routes {
@@ -91,7 +91,8 @@ func rollingUpgrade(t *testing.T, d testdb.Database, oldServer string, migrate r
 		t.Errorf("a second old node said: %s", output)
 	}
 
-	// Give it tasks of version 2 that it would recover, claim, expire, delete and overwrite.
+	// Make tasks of version 2 that the old node would recover, claim, expire, delete or overwrite
+	// if it took them for its own.
 	log := filepath.Join(t.TempDir(), "steps")
 	abandoned := current.Start(t, "steps", object{"file": log})
 	questions := current.Await(t, abandoned, "input_required")
@@ -147,8 +148,9 @@ func revisions(t *testing.T, db *gorm.DB) []string {
 		testdb.Column[string](t, db, `SELECT name FROM mcp_tasks_parts ORDER BY task_id, name`)...)
 }
 
-// awaitRecoveryRound waits until the node has renewed its lease well after all others
-// have ended. It looks for abandoned tasks at each renewal, and says nothing if it fails.
+// awaitRecoveryRound waits until the node must have tried to recover the other nodes' tasks. It
+// tries at each renewal of its lease, and a failed try leaves no trace. So this waits for a
+// renewal that comes well after all the other leases have ended.
 func awaitRecoveryRound(t *testing.T, db *gorm.DB, node string) {
 	const lead = `SELECT (SELECT renewed_at FROM mcp_tasks_nodes WHERE id = ?) - max(expires_at) FROM mcp_tasks_nodes WHERE id <> ?`
 	for start := time.Now(); testdb.Column[int64](t, db, lead, node, node)[0] < rollingLease.Milliseconds()/4; time.Sleep(100 * time.Millisecond) {

@@ -132,7 +132,7 @@ func (e era) serve(t *testing.T, store taskstore.TaskStore) string {
 	must.Succeed(t, tasks.Start(t.Context()))
 	web := httptest.NewServer(tasks.Handler(func(*http.Request) *mcp.Server { return server }, nil))
 	t.Cleanup(func() {
-		must.Succeed(t, tasks.Shutdown(t.Context())) // which has ended, so nothing is waited for
+		must.Succeed(t, tasks.Shutdown(t.Context())) // the context has ended, so no tool is waited for
 		web.CloseClientConnections()
 		web.Close()
 	})

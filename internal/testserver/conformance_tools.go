@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/taskserver"
 )
 
@@ -37,12 +37,10 @@ func field(answer mcp.InputResponse, name string) any {
 }
 
 func sleep(ctx context.Context, seconds float64) error {
-	select {
-	case <-time.After(duration(seconds)):
-		return nil
-	case <-ctx.Done():
+	if !chans.Sleep(ctx, duration(seconds)) {
 		return ctx.Err()
 	}
+	return nil
 }
 
 // addConformanceTools adds the tools that the official conformance suite calls.

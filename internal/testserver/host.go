@@ -25,7 +25,7 @@ func eventLog(file string) func(context.Context, *taskserver.Event) error {
 		if _, err := os.Stat(file + ".fail"); err == nil {
 			return errors.New("the hook is set to fail")
 		}
-		return logged{File: file}.log(e.Task.ID + " " + string(e.Status))
+		return appendLine(file, e.Task.ID+" "+string(e.Status))
 	}
 }
 

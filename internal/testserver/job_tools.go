@@ -31,17 +31,13 @@ func duration(seconds float64) time.Duration {
 }
 
 func nap(ctx context.Context, _ *request, in logged) (*result, any, error) {
-	step := func(name string) error {
-		_, err := taskserver.Step(ctx, name, func(context.Context, string) (done struct{}, _ error) { return done, in.log(name) })
-		return err
-	}
-	if err := step("before"); err != nil {
+	if err := loggedStep(ctx, in.File, "before", 0); err != nil {
 		return nil, nil, err
 	}
 	if err := taskserver.Sleep(ctx, "nap", duration(in.Seconds)); err != nil {
 		return nil, nil, err
 	}
-	if err := step("after"); err != nil {
+	if err := loggedStep(ctx, in.File, "after", 0); err != nil {
 		return nil, nil, err
 	}
 	return text("done")
@@ -54,7 +50,7 @@ type failing struct {
 
 func flaky(ctx context.Context, _ *request, in failing) (*result, any, error) {
 	_, err := taskserver.Step(ctx, "try", func(context.Context, string) (done struct{}, _ error) {
-		if err := (logged{File: in.File}).log("try"); err != nil {
+		if err := appendLine(in.File, "try"); err != nil {
 			return done, err
 		}
 		lines, err := os.ReadFile(in.File)

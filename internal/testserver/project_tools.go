@@ -90,14 +90,15 @@ func askParked(ctx context.Context, req *request, _ any) (*result, any, error) {
 	return answerAndOwner(ctx, answer)
 }
 
+// logged is the arguments of the tools that log what they do to a file.
 type logged struct {
 	File    string  `json:"file"`
 	Seconds float64 `json:"seconds,omitempty"`
 	Message string  `json:"message,omitempty"` // for mark to report once it has started
 }
 
-func (in logged) log(line string) error {
-	f, err := os.OpenFile(in.File, os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o644)
+func appendLine(file, line string) error {
+	f, err := os.OpenFile(file, os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o644)
 	if err != nil {
 		return err
 	}
@@ -106,41 +107,43 @@ func (in logged) log(line string) error {
 }
 
 func mark(ctx context.Context, req *request, in logged) (*result, any, error) {
-	if err := in.log("start"); err != nil {
+	if err := appendLine(in.File, "start"); err != nil {
 		return nil, nil, err
 	}
 	if in.Message != "" {
 		if err := reportHalfway(ctx, req, in.Message); err != nil {
-			return nil, nil, errors.Join(err, in.log("stopped"))
+			return nil, nil, errors.Join(err, appendLine(in.File, "stopped"))
 		}
 	}
 	if err := sleep(ctx, in.Seconds); err != nil {
-		return nil, nil, errors.Join(err, in.log("stopped"))
+		return nil, nil, errors.Join(err, appendLine(in.File, "stopped"))
 	}
-	if err := in.log("end"); err != nil {
+	if err := appendLine(in.File, "end"); err != nil {
 		return nil, nil, err
 	}
 	return text("done")
 }
 
+// loggedStep takes a step that sleeps, and then appends its name to the file.
+func loggedStep(ctx context.Context, file, name string, seconds float64) error {
+	_, err := taskserver.Step(ctx, name, func(ctx context.Context, _ string) (done struct{}, _ error) {
+		if err := sleep(ctx, seconds); err != nil {
+			return done, err
+		}
+		return done, appendLine(file, name)
+	})
+	return err
+}
+
 func steps(ctx context.Context, req *request, in logged) (*result, any, error) {
-	step := func(name string, seconds float64) error {
-		_, err := taskserver.Step(ctx, name, func(ctx context.Context, _ string) (done struct{}, _ error) {
-			if err := sleep(ctx, seconds); err != nil {
-				return done, err
-			}
-			return done, in.log(name)
-		})
-		return err
-	}
-	if err := step("one", 0); err != nil {
+	if err := loggedStep(ctx, in.File, "one", 0); err != nil {
 		return nil, nil, err
 	}
 	answer, err := req.Session.Elicit(ctx, question())
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := step("two", in.Seconds); err != nil {
+	if err := loggedStep(ctx, in.File, "two", in.Seconds); err != nil {
 		return nil, nil, err
 	}
 	given, _ := field(answer, "answer").(string)
