@@ -21,7 +21,8 @@ var audited = map[string][]string{
 	"mcp_tasks_nodes": {"id", "expires_at"},
 }
 
-// auditSQL is how each database says it.
+// auditSQL is each database's SQL for the type of a serial column, for the name of the process
+// that is writing, and for the time.
 var auditSQL = map[databaseKind]struct{ serial, writer, microseconds string }{
 	onPostgres: {`bigserial`, `current_setting('application_name')`, `(extract(epoch FROM clock_timestamp()) * 1000000)::bigint`},
 	onMariaDB:  {`bigint AUTO_INCREMENT PRIMARY KEY`, `SUBSTRING_INDEX(USER(), '@', 1)`, `UNIX_TIMESTAMP(SYSDATE(6)) * 1000000`},

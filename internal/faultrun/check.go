@@ -25,7 +25,7 @@ const (
 	ruleOneTask    ruleName = "a call makes at most one task"
 	ruleFenced     ruleName = "only the current attempt writes a task's work"
 	ruleReplayed   ruleName = "a re-run repeats no question or finished step, and keeps its keys"
-	ruleEarned     ruleName = "every ending has a cause"
+	ruleHasCause   ruleName = "every ending has a cause"
 	ruleNodesLive  ruleName = "no node crashes or hangs by itself"
 	ruleStepsOnce  ruleName = "no step repeats for a client without tasks"
 
@@ -54,6 +54,7 @@ func (v violation) String() string {
 	return fmt.Sprintf("%s: job %d: %s", v.Rule, v.Job, v.Detail)
 }
 
+// A complain function reports that a job broke the rule that is being checked.
 type complain func(format string, args ...any)
 
 // A rule is about one job.
@@ -66,7 +67,7 @@ func (h *history) rules() []rule {
 	return []rule{
 		{ruleTaskKept, checkTaskKept}, {ruleAnswerKept, checkAnswerKept}, {ruleResultKept, checkResultKept}, {ruleCancelKept, checkCancelKept},
 		{ruleFinal, checkFinal}, {ruleFinishes, checkFinishes}, {ruleRunsOnce, checkRunsOnce}, {rulePrivate, checkPrivate}, {ruleEncrypted, h.checkEncrypted},
-		{ruleOneTask, checkOneTask}, {ruleFenced, checkFenced}, {ruleReplayed, checkReplayed}, {ruleStepsOnce, checkStepsOnce}, {ruleEarned, h.checkEarned},
+		{ruleOneTask, checkOneTask}, {ruleFenced, checkFenced}, {ruleReplayed, checkReplayed}, {ruleStepsOnce, checkStepsOnce}, {ruleHasCause, h.checkHasCause},
 		{ruleLeaseHolds, h.checkLeaseHolds}, {ruleNoCrash, checkNoCrash}, {ruleOnlyPoison, h.checkOnlyPoison}, {ruleAcceptsOnly, checkAcceptsOnly},
 		{ruleSignalKept, checkSignalKept}, {ruleEventsKept, checkEventsKept}, {ruleOutputKept, checkOutputKept}, {ruleNeverEarly, checkNeverEarly},
 	}
@@ -74,7 +75,7 @@ func (h *history) rules() []rule {
 
 // check returns every broken promise in h. It is pure.
 func check(h *history) []violation {
-	found, _ := sweepLimits(h)
+	found, _ := checkLimits(h)
 	for _, crash := range h.Crashes {
 		found = append(found, violation{ruleNodesLive, -1, crash})
 	}
@@ -218,6 +219,7 @@ func checkOneTask(r *record, complain complain) {
 	}
 }
 
+// checkFenced requires that work is written only by the process whose attempt is the current one.
 func checkFenced(r *record, complain complain) {
 	for _, t := range r.Tasks {
 		for before, rev := range t.changes() {
@@ -245,7 +247,8 @@ func checkFenced(r *record, complain complain) {
 	}
 }
 
-// writesWork is false for what anyone may write: an answer, signal, cancel, claim or recovery.
+// writesWork reports whether rev has what only the task's current run may write. It is false for
+// what anyone may write: an answer, signal, cancel, claim or recovery.
 func writesWork(before, rev revision) bool {
 	return rev.Steps != before.Steps || rev.Asked != before.Asked || rev.Progress != before.Progress || rev.Output != before.Output ||
 		rev.HandedOff != before.HandedOff || rev.Suspended && !before.Suspended
@@ -278,24 +281,24 @@ func checkReplayed(r *record, complain complain) {
 	}
 }
 
-// checkStepsOnce needs no stored task, since such a call's journal starts in memory. A step
+// checkStepsOnce is for calls from clients without tasks, which may never be stored. A step
 // may run again only if it failed, or if its task was taken from a node in the middle of it.
 func checkStepsOnce(r *record, complain complain) {
 	if r.Job.Client != withoutTasks {
 		return
 	}
-	spare, seen := 0, map[string]bool{}
+	allowedRepeats, seen := 0, map[string]bool{}
 	if r.Job.Tool == toolRetry {
-		spare++
+		allowedRepeats++
 	}
 	for _, t := range r.Tasks {
 		if r.Job.Tool.rerunnable() {
-			spare += max(t.last().Attempt-1, 0)
+			allowedRepeats += max(t.last().Attempt-1, 0)
 		}
 	}
 	for _, e := range r.events(stepped) {
 		if seen[e.Name] {
-			if spare--; spare < 0 {
+			if allowedRepeats--; allowedRepeats < 0 {
 				complain("%s did step %q again", e.Run, e.Name)
 			}
 		}
@@ -303,7 +306,7 @@ func checkStepsOnce(r *record, complain complain) {
 	}
 }
 
-func (h *history) checkEarned(r *record, complain complain) {
+func (h *history) checkHasCause(r *record, complain complain) {
 	wasReturned := func(text string) bool {
 		return slices.ContainsFunc(r.events(returned), func(e event) bool { return e.Text == text })
 	}
@@ -328,9 +331,9 @@ func (h *history) checkEarned(r *record, complain complain) {
 func mayFail(r *record, t *storedTask) bool {
 	switch {
 	case r.Job.mayNeedNoTask() && r.acknowledged() != t && t.Ending.Text == "The call ran to its end without this task.":
-		return true // its promotion seemed to fail, and the call went on inline
+		return true // the write of its task seemed to fail, so the call went on without it
 	case t.last().Crashes > 0 && strings.HasPrefix(t.Ending.Text, "The server stopped"):
-		return true // checkOnlyPoison says more of a re-runnable tool
+		return true // for a re-runnable tool, checkOnlyPoison checks how often it stopped
 	}
 	return !r.Job.Tool.rerunnable() && strings.HasPrefix(t.Ending.Text, "The server shut down")
 }

@@ -99,29 +99,29 @@ func checkNeverEarly(r *record, complain complain) {
 	}
 }
 
-// sweepLimits goes through the limited tasks' first claims and their ends in order of time. It
-// also counts the claims that reached a limit.
-func sweepLimits(h *history) (found []violation, atLimit int) {
-	type move struct {
+// checkLimits counts each tenant's limited tasks from their first claims to their ends, and finds
+// the claims that passed the limit. It also returns how many took the limit's last place.
+func checkLimits(h *history) (found []violation, atLimit int) {
+	type change struct {
 		at         time.Time
 		job, delta int
 	}
-	var moves []move
+	var changes []change
 	for number, r := range h.Jobs {
 		for _, t := range r.Tasks {
 			claim, ran := t.claim(1)
 			if r.Job.Tool != toolLimited || !ran {
 				continue
 			}
-			moves = append(moves, move{claim.At, number, +1})
+			changes = append(changes, change{claim.At, number, +1})
 			if end := slices.IndexFunc(t.Revisions, func(rev revision) bool { return finished(rev.Status) }); end >= 0 {
-				moves = append(moves, move{t.Revisions[end].At, number, -1})
+				changes = append(changes, change{t.Revisions[end].At, number, -1})
 			}
 		}
 	}
-	slices.SortFunc(moves, func(a, b move) int { return cmp.Or(a.at.Compare(b.at), a.delta-b.delta, a.job-b.job) })
+	slices.SortFunc(changes, func(a, b change) int { return cmp.Or(a.at.Compare(b.at), a.delta-b.delta, a.job-b.job) })
 	underWay := map[string]int{}
-	for _, m := range moves {
+	for _, m := range changes {
 		tenant := tenantOf(m.job)
 		switch underWay[tenant] += m.delta; {
 		case m.delta > 0 && underWay[tenant] == tenantLimit:

@@ -27,8 +27,9 @@ func (h *history) checkLeaseHolds(r *record, complain complain) {
 	}
 }
 
-// mayHaveLapsed reports whether a lease can have been seen to have run out between two times.
-// A renewal is timed before its commit, so it is sure to be visible only once the next is timed.
+// mayHaveLapsed reports whether another node could have found the lease expired between two times.
+// The audit takes a renewal's time before its commit. So renewal i+1 is sure to have replaced
+// renewal i only by the time of renewal i+2.
 func mayHaveLapsed(lease []renewal, from, to time.Time) bool {
 	for i, r := range lease {
 		if r.Until.After(to) {
@@ -45,7 +46,7 @@ func checkNoCrash(r *record, complain complain) {
 	for _, t := range r.Tasks {
 		for before, rev := range t.changes() {
 			if before.Reserved && rev.Crashes != before.Crashes {
-				complain("revision %d counted one", rev.Number)
+				complain("revision %d counted a crash", rev.Number)
 			}
 		}
 	}
@@ -63,7 +64,7 @@ func (h *history) checkOnlyPoison(r *record, complain complain) {
 	for _, t := range r.Tasks {
 		last := t.last()
 		if r.Job.Tool == toolPoison && last.Crashes > statedWorkingCrashes+1 {
-			complain("it was let crash %d nodes", last.Crashes)
+			complain("it was allowed to crash %d nodes", last.Crashes)
 		}
 		if !r.Job.Tool.rerunnable() || t.Ending.Status != taskstore.Failed || !strings.HasPrefix(t.Ending.Text, "The server stopped") {
 			continue

@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -51,7 +52,7 @@ func soundRecord() *record {
 	}
 }
 
-// endAs changes the ending for every witness.
+// endAs changes the ending in the client's log, the tool's log and the database alike.
 func endAs(r *record, status taskstore.Status, text string) {
 	t := r.Tasks[0]
 	t.Ending, t.Revisions[7].Status, r.Events[4].Text = ending{status, text}, status, text
@@ -122,8 +123,8 @@ func signalled(r *record) {
 	editResult(r, `"Job"`, `"Signal":"go","Job"`)
 }
 
-// talk has the task write these lines, and its owner read them.
-func talk(r *record, lines ...string) {
+// withOutput has the task write these lines, and its owner read them.
+func withOutput(r *record, lines ...string) {
 	r.Job.Tool, r.Tasks[0].Output, r.Client.Output = toolSleep, lines, lines
 }
 
@@ -183,7 +184,7 @@ func TestRules(t *testing.T) {
 		{"default tool run again", ruleRunsOnce, func(r *record, _ *storedTask) { r.Job.Tool = toolBlocking }},
 		{"parked tool run once a round", sound, func(r *record, _ *storedTask) { r.Job.Tool, r.Events[2].Name = toolParked, "asked" }},
 
-		{"another user served", rulePrivate, func(r *record, _ *storedTask) { r.Client.Leaks = []string{methodGet} }},
+		{"another user served", rulePrivate, func(r *record, _ *storedTask) { r.Client.Leaks = []string{wire.MethodGet} }},
 		{"wrong owner", rulePrivate, func(_ *record, t *storedTask) { t.Owner = "user:user8" }},
 		{"run as another user", rulePrivate, func(r *record, _ *storedTask) { editResult(r, "user7", "user8") }},
 
@@ -231,23 +232,23 @@ func TestRules(t *testing.T) {
 		}},
 		{"step result not the stored one", ruleReplayed, func(_ *record, t *storedTask) { t.Steps[0].Result = "node9/1" }},
 
-		{"result that no run returned", ruleEarned, func(r *record, _ *storedTask) { r.Events = slices.Delete(r.Events, 4, 5) }},
-		{"no task for an eager tool", ruleEarned, func(r *record, t *storedTask) { r.Client.Inline = t.Ending.Text }},
-		{"cancelled by nobody", ruleEarned, func(r *record, _ *storedTask) { endAs(r, taskstore.Cancelled, "") }},
-		{"re-runnable tool failed by a shutdown", ruleEarned, func(r *record, _ *storedTask) { endAs(r, taskstore.Failed, "The server shut down") }},
-		{"failed for something else after a crash", ruleEarned, func(r *record, _ *storedTask) { endAs(r, taskstore.Failed, "internal error") }},
+		{"result that no run returned", ruleHasCause, func(r *record, _ *storedTask) { r.Events = slices.Delete(r.Events, 4, 5) }},
+		{"no task for an eager tool", ruleHasCause, func(r *record, t *storedTask) { r.Client.Inline = t.Ending.Text }},
+		{"cancelled by nobody", ruleHasCause, func(r *record, _ *storedTask) { endAs(r, taskstore.Cancelled, "") }},
+		{"re-runnable tool failed by a shutdown", ruleHasCause, func(r *record, _ *storedTask) { endAs(r, taskstore.Failed, "The server shut down") }},
+		{"failed for something else after a crash", ruleHasCause, func(r *record, _ *storedTask) { endAs(r, taskstore.Failed, "internal error") }},
 		{"default tool failed by a crash", sound, func(r *record, _ *storedTask) {
 			endAs(r, taskstore.Failed, "The server stopped")
 			runOnce(r, toolBlocking)
 		}},
-		{"default tool failed with no fault", ruleEarned, func(r *record, t *storedTask) {
+		{"default tool failed with no fault", ruleHasCause, func(r *record, t *storedTask) {
 			endAs(r, taskstore.Failed, "The server stopped")
 			runOnce(r, toolBlocking)
 			forgetCrashes(t)
 		}},
 
 		{"call without tasks, never stored", sound, func(r *record, _ *storedTask) { dropTask(r) }},
-		{"its tool error, with no fault", ruleEarned, func(r *record, _ *storedTask) { dropTask(r); r.Client.Inline, r.Client.InlineError = "no", true }},
+		{"its tool error, with no fault", ruleHasCause, func(r *record, _ *storedTask) { dropTask(r); r.Client.Inline, r.Client.InlineError = "no", true }},
 		{"its tool error at a shutdown", sound, func(r *record, _ *storedTask) {
 			dropTask(r)
 			r.Client.Inline, r.Client.InlineError, h.Faults = "no", true, []fault{{Kind: terminate, Process: "node2"}}
@@ -305,17 +306,17 @@ func TestRules(t *testing.T) {
 		{"event repeated under a new ID", ruleEventsKept, func(r *record, _ *storedTask) { r.Events = append(r.Events, r.Events[6]); r.Events[7].Name = "t-3" }},
 		{"event repeated with another status", ruleEventsKept, func(r *record, _ *storedTask) { r.Events = append(r.Events, r.Events[6]); r.Events[7].Text = "failed" }},
 
-		{"all output read", sound, func(r *record, _ *storedTask) { talk(r, outputLines...) }},
-		{"last line lost", ruleOutputKept, func(r *record, _ *storedTask) { talk(r, outputLines[:2]...) }},
-		{"line repeated by a replay", ruleOutputKept, func(r *record, _ *storedTask) { talk(r, slices.Concat(outputLines[:1], outputLines)...) }},
+		{"all output read", sound, func(r *record, _ *storedTask) { withOutput(r, outputLines...) }},
+		{"last line lost", ruleOutputKept, func(r *record, _ *storedTask) { withOutput(r, outputLines[:2]...) }},
+		{"line repeated by a replay", ruleOutputKept, func(r *record, _ *storedTask) { withOutput(r, slices.Concat(outputLines[:1], outputLines)...) }},
 		{"line read, and then lost", ruleOutputKept, func(r *record, t *storedTask) {
-			talk(r, outputLines...)
+			withOutput(r, outputLines...)
 			failAfter(r, 5, 5, 3)
 			t.Output = t.Output[:2]
 		}},
-		{"finished step's line lost", ruleOutputKept, func(r *record, _ *storedTask) { talk(r, outputLines[0]); failAfter(r, 5, 5, 3) }},
+		{"finished step's line lost", ruleOutputKept, func(r *record, _ *storedTask) { withOutput(r, outputLines[0]); failAfter(r, 5, 5, 3) }},
 		{"line read twice", ruleOutputKept, func(r *record, _ *storedTask) {
-			talk(r, outputLines...)
+			withOutput(r, outputLines...)
 			r.Client.Output = slices.Repeat(outputLines, 2)
 		}},
 

@@ -16,14 +16,7 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-const (
-	methodGet    = wire.MethodGet
-	methodCancel = wire.MethodCancel
-	methodUpdate = wire.MethodUpdate
-	methodListen = wire.MethodListen
-
-	retryPause = 200 * time.Millisecond
-)
+const retryPause = 200 * time.Millisecond
 
 var errNotFound = errors.New("task not found")
 
@@ -75,8 +68,8 @@ func (c *client) useTask(ctx context.Context, api taskAPI) {
 	if c.Repeat {
 		c.call(ctx, api)
 	}
-	var aside sync.WaitGroup
-	following, followed := context.WithCancel(ctx)
+	var aside sync.WaitGroup // what the client does while it follows the task
+	following, stopFollowing := context.WithCancel(ctx)
 	if c.CancelAfter > 0 {
 		aside.Go(func() { c.cancelLater(ctx, api) })
 	}
@@ -89,12 +82,12 @@ func (c *client) useTask(ctx context.Context, api taskAPI) {
 	if c.Tool.writesOutput() {
 		aside.Go(func() { c.readOutput(ctx, following) })
 	}
-	err := persist(ctx, func() error { return api.follow(ctx, c.Listen) })
+	err := keepTrying(ctx, func() error { return api.follow(ctx, c.Listen) })
 	if err == nil && c.Repeat {
-		err = persist(ctx, func() error { return api.follow(ctx, false) })
+		err = keepTrying(ctx, func() error { return api.follow(ctx, false) })
 	}
 	c.noteLastError(err)
-	followed()
+	stopFollowing()
 	aside.Wait()
 }
 
@@ -104,8 +97,8 @@ func (c *client) noteLastError(err error) {
 	}
 }
 
-// persist repeats try until the server gives a verdict.
-func persist(ctx context.Context, try func() error) error {
+// keepTrying repeats try until it succeeds, the server says that there is no such task, or ctx ends.
+func keepTrying(ctx context.Context, try func() error) error {
 	for {
 		if err := try(); err == nil || errors.Is(err, errNotFound) || sleep(ctx, retryPause) != nil {
 			return err
@@ -145,10 +138,10 @@ func resultOf(m testrig.Message, err error) (gjson.Result, error) {
 	return m.Get("result"), err
 }
 
-// call sends a call that has no key only once, since a failure leaves it unknown
-// whether the tool ran.
+// call starts the task, and repeats a call with an idempotency key until it is acknowledged. One
+// with no key is sent only once, since a failure leaves it unknown whether the tool ran.
 func (c *client) call(ctx context.Context, api taskAPI) {
-	_ = persist(ctx, func() error {
+	_ = keepTrying(ctx, func() error {
 		id, err := api.start(ctx)
 		if id != "" {
 			c.log.TaskIDs = append(c.log.TaskIDs, id)
@@ -186,13 +179,13 @@ func accepting(value string) object {
 	return object{"action": "accept", "content": object{"value": value}}
 }
 
-// answer has send give the answer to a question that has none yet, until that is acknowledged.
+// answer answers a question, unless that has been done. It repeats send until it is acknowledged.
 func (c *client) answer(ctx context.Context, key, question string, send func(value string) error) error {
 	if slices.ContainsFunc(c.log.Answers, func(a answer) bool { return a.Key == key }) {
 		return nil
 	}
 	give := func(value string) error {
-		err := persist(ctx, func() error { return send(value) })
+		err := keepTrying(ctx, func() error { return send(value) })
 		if err == nil {
 			c.log.Answers = append(c.log.Answers, answer{key, question, value, time.Now()})
 		}
@@ -205,7 +198,8 @@ func (c *client) answer(ctx context.Context, key, question string, send func(val
 	return err
 }
 
-// reply is for an answer that nothing acknowledges, and so may be asked for again.
+// reply returns the answer for a client whose answers get no acknowledgement: one on 2025-11-25,
+// or without tasks. Such a client may be asked the same question again.
 func (c *client) reply(ctx context.Context, question string) (object, error) {
 	if !slices.Contains(c.log.Replies, c.answerTo(question)) {
 		c.log.Replies = append(c.log.Replies, c.answerTo(question))
@@ -214,18 +208,22 @@ func (c *client) reply(ctx context.Context, question string) (object, error) {
 }
 
 func (c *client) cancelLater(ctx context.Context, api taskAPI) {
-	if c.log.Cancelled = sleep(ctx, c.CancelAfter) == nil; c.log.Cancelled && persist(ctx, func() error { return api.cancel(ctx) }) == nil {
+	if sleep(ctx, c.CancelAfter) != nil {
+		return
+	}
+	c.log.Cancelled = true
+	if keepTrying(ctx, func() error { return api.cancel(ctx) }) == nil {
 		c.log.CancelAck = time.Now()
 	}
 }
 
-// signal sends the task's signal as a webhook would, until there is a verdict.
+// signal sends the task's signal as a webhook would, until it is accepted or refused.
 func (c *client) signal(ctx context.Context) {
 	if sleep(ctx, c.Think) != nil {
 		return
 	}
 	c.log.Signal = c.answerTo(signalName)
-	_ = persist(ctx, func() error {
+	_ = keepTrying(ctx, func() error {
 		reply, err := askHost(ctx, c.owner, hostSignal, hostRequest{ID: c.id, Value: c.log.Signal})
 		// A finished task does not say whether an earlier try got through.
 		c.log.SignalAck, c.log.SignalLate = err == nil && !reply.Finished && !reply.SignalLate, reply.SignalLate
@@ -246,7 +244,7 @@ func (c *client) readOutput(ctx, following context.Context) {
 		}
 	}
 	_ = poll(following, func() (bool, error) { _ = read(); return false, nil }) // the last read makes up for one that fails
-	_ = persist(ctx, read)                                                      // if it fails, the checker finds lines missing
+	_ = keepTrying(ctx, read)                                                   // if it fails, the checker finds lines missing
 }
 
 func (c *client) outputFrom(ctx context.Context, cursor int) (lines []string, next int, _ error) {
@@ -254,7 +252,7 @@ func (c *client) outputFrom(ctx context.Context, cursor int) (lines []string, ne
 		reply, err := askHost(ctx, c.owner, hostOutput, hostRequest{ID: c.id, Cursor: cursor})
 		return reply.Lines, reply.Next, err
 	}
-	task, err := request(ctx, c.owner, methodGet, object{"taskId": c.id, "_meta": object{wire.MetaOutputCursor: cursor}})
+	task, err := request(ctx, c.owner, wire.MethodGet, object{"taskId": c.id, "_meta": object{wire.MetaOutputCursor: cursor}})
 	output := task.Get("_meta." + gjson.Escape(wire.MetaOutput))
 	for _, line := range output.Get("lines").Array() {
 		lines = append(lines, line.Str)
@@ -264,13 +262,13 @@ func (c *client) outputFrom(ctx context.Context, cursor int) (lines []string, ne
 
 // probe tries the task as another user, who must be told that there is none.
 func (c *client) probe(ctx context.Context) {
-	err := persist(ctx, func() (err error) {
+	err := keepTrying(ctx, func() (err error) {
 		switch c.Probe {
-		case methodListen:
+		case wire.MethodListen:
 			err = c.subscribe(ctx, c.other, func(*testrig.Stream) error { return nil })
-		case methodUpdate:
+		case wire.MethodUpdate:
 			_, err = request(ctx, c.other, c.Probe, c.answering(wire.QuestionKey(1), "from another user"))
-		case methodGet, methodCancel:
+		case wire.MethodGet, wire.MethodCancel:
 			_, err = request(ctx, c.other, c.Probe, object{"taskId": c.id})
 		default:
 			_, err = askHost(ctx, c.other, c.Probe, hostRequest{ID: c.id})

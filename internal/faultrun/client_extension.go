@@ -23,7 +23,7 @@ func (c extensionClient) start(ctx context.Context) (string, error) {
 }
 
 func (c extensionClient) cancel(ctx context.Context) error {
-	_, err := request(ctx, c.owner, methodCancel, object{"taskId": c.id})
+	_, err := request(ctx, c.owner, wire.MethodCancel, object{"taskId": c.id})
 	return err
 }
 
@@ -32,7 +32,7 @@ func (c extensionClient) follow(ctx context.Context, listen bool) error {
 		return c.listen(ctx)
 	}
 	return poll(ctx, func() (bool, error) {
-		task, err := request(ctx, c.owner, methodGet, object{"taskId": c.id})
+		task, err := request(ctx, c.owner, wire.MethodGet, object{"taskId": c.id})
 		if err != nil {
 			return false, err
 		}
@@ -59,7 +59,7 @@ func (c extensionClient) listen(ctx context.Context) error {
 
 // subscribe calls read once the server has agreed to tell of the task.
 func (c *client) subscribe(ctx context.Context, as testrig.Client, read func(*testrig.Stream) error) error {
-	resp, err := as.Open(ctx, methodListen, object{"notifications": object{"taskIds": []string{c.id}}})
+	resp, err := as.Open(ctx, wire.MethodListen, object{"notifications": object{"taskIds": []string{c.id}}})
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (c *client) subscribe(ctx context.Context, as testrig.Client, read func(*te
 	case err != nil:
 		return err
 	case m.Get("method").Str != wire.NotifyListening:
-		return fmt.Errorf("%s: HTTP %d: %s", methodListen, m.Status, m.Raw)
+		return fmt.Errorf("%s: HTTP %d: %s", wire.MethodListen, m.Status, m.Raw)
 	case m.Get("params.notifications.taskIds.0").Str != c.id:
 		return errNotFound
 	}
@@ -83,7 +83,7 @@ func (c extensionClient) see(ctx context.Context, task gjson.Result) (done bool,
 	}
 	for key, question := range task.Get("inputRequests").Map() {
 		err := c.answer(ctx, key, question.Get("params.message").Str, func(value string) error {
-			_, err := request(ctx, c.owner, methodUpdate, c.answering(key, value))
+			_, err := request(ctx, c.owner, wire.MethodUpdate, c.answering(key, value))
 			return err
 		})
 		if err != nil {

@@ -11,7 +11,8 @@ import (
 	"github.com/mcptasks/mcptasks/internal/wire"
 )
 
-// A hostClient has the nodes use the host API for it.
+// A hostClient stands for the host's own code. It asks a node to make each call of the host API;
+// see hostAPI.
 type hostClient struct{ *client }
 
 func askHost(ctx context.Context, as testrig.Client, method string, in hostRequest) (reply hostReply, _ error) {
@@ -55,7 +56,7 @@ func (c hostClient) follow(ctx context.Context, listen bool) error {
 		task, err := askHost(ctx, c.owner, method, hostRequest{ID: c.id})
 		if err == nil && finished(task.Ending.Status) {
 			c.log.Endings = append(c.log.Endings, task.Ending)
-			_, err = askHost(ctx, c.owner, hostList, hostRequest{ID: c.id}) // one that is missing has vanished
+			_, err = askHost(ctx, c.owner, hostList, hostRequest{ID: c.id}) // fails with errNotFound if the list lacks the task
 			return true, err
 		}
 		for key, question := range task.Questions {

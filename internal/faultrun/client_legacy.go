@@ -23,7 +23,7 @@ import (
 // opens a session with the next.
 type legacyClient struct {
 	*client
-	place   int
+	place   int // chooses the node; see fleet.PlaceHeader
 	session string
 	lastID  int
 }
@@ -35,10 +35,11 @@ func (c *legacyClient) start(ctx context.Context) (string, error) {
 	return result.Get("task.taskId").Str, err
 }
 
+// cancel uses a session of its own, since follow may be using the first.
 func (c *legacyClient) cancel(ctx context.Context) error {
-	apart := &legacyClient{client: c.client, place: rand.IntN(places)}
-	defer apart.close(ctx)
-	_, err := apart.request(ctx, methodCancel, object{"taskId": c.id})
+	second := &legacyClient{client: c.client, place: rand.IntN(places)}
+	defer second.close(ctx)
+	_, err := second.request(ctx, wire.MethodCancel, object{"taskId": c.id})
 	if refused, ok := errors.AsType[refusal](err); ok && strings.Contains(string(refused), "already finished") {
 		return nil
 	}
@@ -49,7 +50,7 @@ func (c *legacyClient) follow(ctx context.Context, listen bool) error {
 	params := object{"taskId": c.id}
 	if !listen {
 		err := poll(ctx, func() (bool, error) {
-			task, err := c.request(ctx, methodGet, params)
+			task, err := c.request(ctx, wire.MethodGet, params)
 			return task.Get("status").Str != string(taskstore.Working), err
 		})
 		if err != nil {
@@ -62,7 +63,7 @@ func (c *legacyClient) follow(ctx context.Context, listen bool) error {
 		return nil
 	}
 	// The error is the task's own, or else a fault's.
-	task, err := c.request(ctx, methodGet, params)
+	task, err := c.request(ctx, wire.MethodGet, params)
 	if status := taskstore.Status(task.Get("status").Str); status == taskstore.Failed || status == taskstore.Cancelled {
 		c.log.Endings = append(c.log.Endings, ending{status, task.Get("statusMessage").Str})
 		return nil
@@ -138,7 +139,7 @@ func (c *legacyClient) post(ctx context.Context, message object) (*http.Response
 	message["jsonrpc"] = "2.0"
 	header := c.header()
 	if method, ok := message["method"].(string); ok {
-		header.Set(wire.HeaderMethod, method) // by which replies are chosen to be lost
+		header.Set(wire.HeaderMethod, method) // lossyHandler goes by it
 	}
 	return c.owner.Post(ctx, header, []byte(encode(message)))
 }

@@ -51,11 +51,12 @@ func (c *client) callWithoutTasks(ctx context.Context) {
 // sendRound repeats only a request that rejoins a task, since any other runs the tool. It
 // records the task's end if that is an error.
 func (c *client) sendRound(ctx context.Context, params object) (result gjson.Result, err error) {
-	_ = persist(ctx, func() error {
+	_ = keepTrying(ctx, func() error {
 		if result, err = request(ctx, c.owner, wire.MethodCallTool, params); err == nil {
 			return nil
 		}
-		// Only its text tells the task's failure from that of the request.
+		// Only the text tells a task that failed ("The server stopped" or "The server shut down")
+		// from a request that did.
 		switch refused, _ := errors.AsType[refusal](err); {
 		case c.id != "" && strings.HasPrefix(string(refused), "The server s"):
 			c.log.Endings, err = append(c.log.Endings, ending{taskstore.Failed, string(refused)}), nil

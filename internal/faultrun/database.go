@@ -69,7 +69,8 @@ type database struct {
 	file    string
 	server  *localserver.Server
 	replica *localserver.Replica // made ready for the next failover
-	// Each follows a failover.
+	// The proxies through which the stores, the bus and the checker connect. A failover points
+	// them at the new primary.
 	storeLink, busLink, ownLink *localserver.Proxy
 }
 
@@ -154,14 +155,14 @@ func (d *database) lock(ctx context.Context, outage time.Duration) error {
 	}
 	defer conn.Close()
 	exec := func(statement string) error { _, err := conn.ExecContext(ctx, statement); return err }
-	if err := persist(ctx, func() error { return exec(`BEGIN IMMEDIATE`) }); err != nil {
+	if err := keepTrying(ctx, func() error { return exec(`BEGIN IMMEDIATE`) }); err != nil {
 		return err
 	}
 	return errors.Join(sleep(ctx, outage), exec(`ROLLBACK`))
 }
 
-// commitsTasks knows a request to which the server replies after committing tasks. On
-// Postgres that goes by a field of the details column, since a prepared statement's text
+// commitsTasks reports whether the server replies to request after it has committed tasks. On
+// Postgres it looks for a field of the details column, since a prepared statement's text
 // is not sent again.
 func (d *database) commitsTasks(request []byte) bool {
 	if d.kind == onMariaDB {
@@ -177,8 +178,9 @@ func (d *database) lostReplies() int {
 	return d.storeLink.LostReplies()
 }
 
-// hasNone is false too while the database is away.
-func (d *database) hasNone(ctx context.Context, from string) (none bool) {
+// hasNoRows reports whether a query with that text after FROM finds nothing. It is false while
+// the database cannot be reached.
+func (d *database) hasNoRows(ctx context.Context, from string) (none bool) {
 	return d.own.QueryRowContext(ctx, `SELECT NOT EXISTS (SELECT 1 FROM `+from+`)`).Scan(&none) == nil && none
 }
 

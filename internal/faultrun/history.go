@@ -36,7 +36,7 @@ func (h *history) wasShutDown(run string) bool {
 	return slices.ContainsFunc(h.Faults, func(f fault) bool { return f.Kind == terminate && strings.HasPrefix(run, f.Process+"/") })
 }
 
-// A record is what three witnesses say of one job.
+// A record is what the clients, the tools and the database each say of one job.
 type record struct {
 	Job    job
 	Client clientLog
@@ -48,11 +48,11 @@ type record struct {
 type clientLog struct {
 	TaskIDs     []string  // one for each acknowledged call
 	Inline      string    // the result of a call that made no task
-	InlineError bool      // which was a tool error
+	InlineError bool      // that result was a tool error
 	Endings     []ending  // each sight of the finished task
 	Answers     []answer  // those acknowledged, in order
 	Replies     []string  // answers that nothing acknowledges, in order
-	NotBefore   time.Time // for when it was submitted
+	NotBefore   time.Time // the time that it was submitted for
 	Signal      string    // if one was sent
 	SignalAck   bool
 	SignalLate  bool      // it was refused, as its wait had timed out
@@ -61,7 +61,7 @@ type clientLog struct {
 	CancelAck   time.Time // zero unless it was acknowledged
 	Vanished    bool      // the owner was told that there is no such task
 	GaveUp      string    // why the owner stopped following the task
-	Probes      int       // requests by another user that got a verdict
+	Probes      int       // requests by another user that were served or refused
 	Leaks       []string  // those that were served
 }
 
@@ -122,7 +122,7 @@ type storedTask struct {
 	Signal      string
 	Output      []string
 	Plain       []string   // the parts that are not encrypted
-	Revisions   []revision // also the writes that made no new one
+	Revisions   []revision // one for each write, even if it did not raise the revision number
 }
 
 type storedStep struct {
@@ -139,7 +139,7 @@ type revision struct {
 	Writer string // the process that wrote it
 	At     time.Time
 
-	Reserved  bool   // for Node
+	Reserved  bool   // the task is reserved for Node, and is not running
 	PlainText bool   // its details have a status message or an answer that is not encrypted
 	Content   uint32 // a checksum of the row, but for the delivery of its events and its expiry
 
@@ -204,8 +204,8 @@ func (r *record) acknowledged() *storedTask {
 	return nil
 }
 
-// unheardOf reports whether t asks a client without tasks, which never got the question and
-// has no way to find it. It lasts an hour or more.
+// unheardOf reports whether t is a hidden task whose question never reached its client. A client
+// without tasks has no way to find it, so it stays unfinished for an hour or more.
 func (r *record) unheardOf(t *storedTask) bool {
 	return t.last().Hidden && t != r.acknowledged() && t.Ending.Status == taskstore.InputRequired
 }

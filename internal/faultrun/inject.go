@@ -33,13 +33,13 @@ func (c *cluster) inject(ctx context.Context, f *fault) error {
 		c.load.sendPoison(ctx)
 	case stopBus:
 		if c.redis != nil {
-			return bounce(ctx, c.redis, 2*f.Outage)
+			return crashAndRestart(ctx, c.redis, 2*f.Outage)
 		}
 		c.db.busLink.Cut()
 		defer c.db.busLink.Restore()
 		return sleep(ctx, 2*f.Outage)
 	case crashDatabase:
-		return bounce(ctx, c.db.server, long)
+		return crashAndRestart(ctx, c.db.server, long)
 	case lockDatabase:
 		return c.db.lock(ctx, long)
 	case failOver:
@@ -49,11 +49,11 @@ func (c *cluster) inject(ctx context.Context, f *fault) error {
 		want := link.LostReplies() + f.Replies
 		link.LoseReplies(f.Replies, c.db.commitsTasks)
 		defer link.LoseReplies(0, nil)
-		until(ctx, 15*c.lease, func() bool { return link.LostReplies() >= want }) // another fault may keep writes away
+		pollUntil(ctx, 15*c.lease, func() bool { return link.LostReplies() >= want }) // another fault may keep writes away
 	case loseClientReplies:
 		c.front.toLose.Store(int64(4 * f.Replies))
 		defer c.front.toLose.Store(0)
-		until(ctx, 2*c.lease, func() bool { return c.front.toLose.Load() <= 0 })
+		pollUntil(ctx, 2*c.lease, func() bool { return c.front.toLose.Load() <= 0 })
 	default:
 		return fmt.Errorf("unknown fault %q", f.Kind)
 	}
@@ -65,6 +65,7 @@ func (c *cluster) hitNode(ctx context.Context, f *fault) error {
 	f.Process, f.Start = node.Name, time.Now()
 	defer func() { f.End = time.Now() }()
 	if f.Kind == freeze {
+		// A poison task may have ended the node meanwhile.
 		unlessPoisoned := func(err error) error {
 			if errors.Is(err, os.ErrProcessDone) {
 				return nil
@@ -78,7 +79,7 @@ func (c *cluster) hitNode(ctx context.Context, f *fault) error {
 	return nil
 }
 
-func bounce(ctx context.Context, server *localserver.Server, outage time.Duration) error {
+func crashAndRestart(ctx context.Context, server *localserver.Server, outage time.Duration) error {
 	server.Crash()
 	if err := sleep(ctx, outage); err != nil {
 		return err
@@ -89,15 +90,15 @@ func bounce(ctx context.Context, server *localserver.Server, outage time.Duratio
 // awaitTakeOver waits out a lease, and then for the dead nodes to hold no task.
 func (c *cluster) awaitTakeOver(ctx context.Context) error {
 	err := sleep(ctx, c.lease)
-	until(ctx, 4*c.lease, func() bool {
-		return c.db.hasNone(ctx, fmt.Sprint(`mcp_tasks t JOIN mcp_tasks_nodes n ON t.service = n.service AND t.node = n.id
+	pollUntil(ctx, 4*c.lease, func() bool {
+		return c.db.hasNoRows(ctx, fmt.Sprint(`mcp_tasks t JOIN mcp_tasks_nodes n ON t.service = n.service AND t.node = n.id
 			WHERE n.expires_at < `, time.Now().UnixMilli()))
 	})
 	return err
 }
 
-// until waits for something that cannot announce itself, but only so long.
-func until(ctx context.Context, limit time.Duration, done func() bool) {
+// pollUntil returns once done is true, or after limit.
+func pollUntil(ctx context.Context, limit time.Duration, done func() bool) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for !done() && sleep(ctx, 25*time.Millisecond) == nil {
@@ -111,7 +112,7 @@ type lossyHandler struct {
 	toLose, lost atomic.Int64
 }
 
-var writingMethods = []string{wire.MethodCallTool, methodUpdate, methodCancel, hostSubmit, hostAnswer, hostCancel, hostSignal}
+var writingMethods = []string{wire.MethodCallTool, wire.MethodUpdate, wire.MethodCancel, hostSubmit, hostAnswer, hostCancel, hostSignal}
 
 func (h *lossyHandler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if !slices.Contains(writingMethods, req.Header.Get(wire.HeaderMethod)) || h.toLose.Add(-1) < 0 {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/mcptasks/mcptasks/internal/runner"
+	"github.com/mcptasks/mcptasks/internal/wire"
 )
 
 const users = 200
@@ -27,7 +28,7 @@ type job struct {
 	Client    clientKind
 	Work      time.Duration // how long the tool takes
 	Wait      time.Duration // how long it sleeps, awaits a signal, or waits between tries
-	HookFails bool          // its first event is refused once
+	HookFails bool          // the event hook refuses its first event once
 
 	Keyed       bool          // it has an idempotency key, and is sent until acknowledged
 	Repeat      bool          // the call, each answer and the last read are sent twice
@@ -56,13 +57,14 @@ func (j job) arguments() arguments {
 // A jobMix makes a job, all but its number.
 type jobMix func(r *rand.Rand, lease time.Duration) job
 
+// A job picks from each list at random, so what is listed more often gets a larger share.
 var (
 	toolShares = slices.Concat(
 		slices.Repeat([]toolName{toolOnce}, 7), slices.Repeat([]toolName{toolRerunnable}, 4), []toolName{
 			toolLazy, toolLazy, toolHandOff, toolHandOff, toolBlocking, toolBlockingRerunnable, toolParked, toolSteps, toolParkedSteps,
 			toolNarrow, toolLimited, toolSleep, toolSleepInPlace, toolAwait, toolRetry,
 		})
-	// A client without tasks has no ID to signal, and is there mostly for its steps.
+	// A client without tasks has no task ID to signal. Its calls mostly test that steps are not repeated.
 	sharesWithoutTasks = []toolName{toolSteps, toolSteps, toolParkedSteps, toolParkedSteps, toolParked, toolBlocking, toolOnce, toolRetry}
 
 	clientShares = append(slices.Repeat([]clientKind{withExtension}, 9), withoutTasks, legacy, hostCode)
@@ -93,7 +95,7 @@ func mixedJobs(r *rand.Rand, lease time.Duration) job {
 	if j.Client == hostCode && chance(0.2) {
 		j.StartAfter = upTo(r, lease)
 	}
-	// A question needs a client that is sure to learn of its task. A lazy call
+	// A question needs a client that is sure to learn of its task. A call of toolLazy
 	// runs before it is stored, so no key makes it safe to repeat.
 	j.Keyed = len(j.Tool.questions()) > 0 || j.Tool != toolLazy && chance(0.5)
 	j.Repeat = j.Keyed && chance(0.1)
@@ -101,7 +103,7 @@ func mixedJobs(r *rand.Rand, lease time.Duration) job {
 		j.CancelAfter = 1 + upTo(r, j.Work+j.Think)
 	}
 	if chance(0.1) {
-		j.Probe = pick(r, []string{methodGet, methodCancel, methodUpdate, methodListen, hostGet, hostCancel, hostOutput})
+		j.Probe = pick(r, []string{wire.MethodGet, wire.MethodCancel, wire.MethodUpdate, wire.MethodListen, hostGet, hostCancel, hostOutput})
 	}
 	return j
 }

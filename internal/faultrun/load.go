@@ -56,7 +56,7 @@ func (l *load) obtainTask(ctx context.Context, number int) {
 	}
 }
 
-// firstPoison is a job number that no other job comes to.
+// The poison jobs are numbered from firstPoison, which no other job's number reaches.
 const firstPoison = 1 << 30
 
 // sendPoison returns once the task's owner has heard of its end.

@@ -1,5 +1,5 @@
 // Command faultrun sends seeded work through four nodes while it kills, freezes and
-// restarts them, their database and their bus, and drops replies. It then holds the
+// restarts them, their database and their bus, and drops replies. It then checks the
 // clients' history against the database and the tools' own logs, prints its
 // figures, and exits with status 1 if a promise was broken.
 //
@@ -25,8 +25,8 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
 )
 
-// defaultRate leaves two cores some room. With none, renewals come late, and the
-// recovery times measure the machine.
+// defaultRate leaves a machine with two cores some idle time. Without that, leases are renewed
+// late, and the recovery times measure the machine and not the library.
 const defaultRate = 200
 
 func main() {

@@ -38,7 +38,7 @@ func faultKinds(database databaseKind, bus busKind) []faultKind {
 
 func (k faultKind) hitsNode() bool { return k == kill || k == freeze || k == terminate }
 
-// A slow kind takes several times as long as the others, and is only in every fourth deal.
+// A slow kind takes several times as long as the others, and is only in every fourth shuffle; see plan.
 func (k faultKind) slow() bool { return k == poison || k == failOver }
 
 // excludes reports whether the two kinds need the same victim.
@@ -50,12 +50,12 @@ func (k faultKind) excludes(other faultKind) bool {
 // A fault is planned first. Injecting it fills in the rest.
 type fault struct {
 	Kind    faultKind
-	Place   int           // of its node
+	Place   int           // of the node that it hits, in the fleet
 	Delay   time.Duration // from the start of its round
 	Outage  time.Duration // how long its victim stays away, past what the kind needs
 	Replies int           // how many to lose
 
-	Process    string // its node
+	Process    string // the name of the node that it hit
 	Start, End time.Time
 }
 
@@ -71,7 +71,8 @@ func (r round) has(kind faultKind) bool {
 	return slices.ContainsFunc(r.faults, func(f fault) bool { return f.Kind == kind })
 }
 
-// weight gives a timed round less work, so that the last round's backlog clears.
+// weight is the round's share of the tasks. A timed round gets less, so that the backlog from the
+// round before it clears.
 func (r round) weight() float64 {
 	if r.timed {
 		return r.length.Seconds() / 3
@@ -79,22 +80,25 @@ func (r round) weight() float64 {
 	return r.length.Seconds()
 }
 
-// A death counts towards the recovery figures only with no other fault this near.
-// After an outage, nodes wait one lease and a renewal before they recover tasks.
+// These are in leases. A node's death counts towards the recovery figures only if no other fault
+// comes in the calmBefore before it, or the promisedRecovery after it.
 const (
+	// After an outage, nodes wait one lease and a renewal before they recover tasks.
 	calmBefore = 1.25
-	promise    = 1.5
+	// A dead node's tasks should have failed or been claimed again within this time.
+	promisedRecovery = 1.5
 )
 
 func leases(n float64, lease time.Duration) time.Duration { return time.Duration(n * float64(lease)) }
 
-// plan deals the kinds like cards, so that a short run has each of them too.
+// plan returns the rounds of a run. It goes through all the kinds of fault in one shuffled order
+// after another, so that even a short run has each kind.
 func plan(c config) []round {
 	r := rand.New(rand.NewPCG(c.seed, 0))
 	var faults []fault
-	for deal := 0; len(faults) < c.faults; deal++ {
+	for shuffle := 0; len(faults) < c.faults; shuffle++ {
 		for _, i := range r.Perm(len(c.kinds)) {
-			if c.kinds[i].slow() && deal%4 != 0 {
+			if c.kinds[i].slow() && shuffle%4 != 0 {
 				continue
 			}
 			faults = append(faults, fault{Kind: c.kinds[i], Delay: upTo(r, c.lease/2), Outage: upTo(r, c.lease/2), Replies: 1 + r.IntN(6)})
@@ -114,7 +118,7 @@ func plan(c config) []round {
 			switch f.Place = victims[len(next.faults)]; {
 			case alone:
 				f.Place, f.Delay = f.Place%runningPlaces, f.Delay+leases(calmBefore, c.lease)
-				next.length, next.timed, size = f.Delay+leases(promise+0.25, c.lease), true, 1
+				next.length, next.timed, size = f.Delay+leases(promisedRecovery+0.25, c.lease), true, 1
 			case f.Kind == poison: // each of its crashes takes a lease to notice
 				next.length = (taskstore.MaxCrashes + 2) * c.lease
 			case f.Kind == freeze || f.Kind == crashDatabase || f.Kind == lockDatabase || f.Kind == failOver:

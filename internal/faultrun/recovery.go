@@ -13,7 +13,7 @@ import (
 func recoveryTimes(h *history) (deaths int, times []float64) {
 	diedAt := map[string]time.Time{}
 	for i, f := range h.Faults {
-		from, to := f.Start.Add(-leases(calmBefore, h.Lease)), f.Start.Add(leases(promise, h.Lease))
+		from, to := f.Start.Add(-leases(calmBefore, h.Lease)), f.Start.Add(leases(promisedRecovery, h.Lease))
 		near := func(g fault) bool { return g.End.After(from) && g.Start.Before(to) }
 		if f.Kind == kill && !slices.ContainsFunc(h.Faults[:i], near) && !slices.ContainsFunc(h.Faults[i+1:], near) {
 			diedAt[f.Process] = f.Start

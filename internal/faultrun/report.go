@@ -33,7 +33,7 @@ var happenings = map[string]func(before, rev revision) bool{
 }
 
 func count(h *history) figures {
-	_, atLimit := sweepLimits(h)
+	_, atLimit := checkLimits(h)
 	f := figures{tally{}, tally{}, tally{}, tally{}, tally{
 		"commit replies lost": h.Lost.Database, "replies to clients lost": h.Lost.Client,
 		"nodes ended by a poison task": len(h.Poisoned), "tasks that took a limit's last place": atLimit,
@@ -99,8 +99,8 @@ func report(out io.Writer, h *history, violations []violation) {
 	deaths, times := recoveryTimes(h)
 	fmt.Fprintf(w, "Recovery: %d tasks, after %d kills that no other fault overlapped\n", len(times), deaths)
 	if n := len(times); n > 0 {
-		late := len(slices.DeleteFunc(slices.Clone(times), func(t float64) bool { return t <= promise }))
-		fmt.Fprintf(w, "  re-run or failed after a median of %.2f and at most %.2f leases of %v; %d took over %v\n", times[n/2], times[n-1], h.Lease, late, promise)
+		late := len(slices.DeleteFunc(slices.Clone(times), func(t float64) bool { return t <= promisedRecovery }))
+		fmt.Fprintf(w, "  re-run or failed after a median of %.2f and at most %.2f leases of %v; %d took over %v\n", times[n/2], times[n-1], h.Lease, late, promisedRecovery)
 	}
 	fmt.Fprintf(w, "Duration: %v\n", h.Duration.Round(time.Second))
 

@@ -41,9 +41,10 @@ func run(ctx context.Context, cfg config) (*history, error) {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 
-	// Tasks that no client heard of must finish too, unless they ask, and all events be delivered.
-	until(ctx, c.patience(), func() bool {
-		return c.db.hasNone(ctx, `mcp_tasks WHERE active_owner IS NOT NULL AND status = 'working' OR event_at IS NOT NULL`)
+	// Wait for the tasks that no client heard of, unless they need an answer, and for every event
+	// to be delivered.
+	pollUntil(ctx, c.patience(), func() bool {
+		return c.db.hasNoRows(ctx, `mcp_tasks WHERE active_owner IS NOT NULL AND status = 'working' OR event_at IS NOT NULL`)
 	})
 	c.nodes.stop()
 	h.Crashes, h.Poisoned = c.nodes.crashes, c.nodes.poisoned

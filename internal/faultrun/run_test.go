@@ -72,8 +72,8 @@ func runForTest(t *testing.T, c config) (*history, []violation) {
 	return h, violations
 }
 
-// slowerJobs is for few tasks, of which more must be slow for a fault to find some running,
-// for a limit to be reached, and for a sleep to be suspended even on a busy machine.
+// slowerJobs is mixedJobs for a short run. With few tasks, more of them must be slow, so that a
+// fault finds some running, a limit is reached, and a sleep is suspended even on a busy machine.
 func slowerJobs(r *rand.Rand, lease time.Duration) job {
 	j := mixedJobs(r, lease)
 	if r.IntN(2) == 0 {

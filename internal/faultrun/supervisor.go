@@ -38,7 +38,7 @@ type supervisor struct {
 	cancel    context.CancelFunc
 	watchers  sync.WaitGroup
 	processes atomic.Int64
-	outages   sync.Map // of each node that was told to end: how long its place stays empty
+	outages   sync.Map // by the name of each node that was told to end, how long its place stays empty
 
 	mu       sync.Mutex
 	crashes  []string
@@ -67,14 +67,14 @@ func (s *supervisor) stop() {
 	s.fleet.Stop()
 }
 
-// watch replaces each node of a place. Status 1 is no crash for one that was told to end:
-// Shutdown reports a store that it could not reach.
+// watch starts a new node in a place whenever the last one exits. Exit status 1 is no crash if the
+// node was told to end, since Shutdown returns an error when it cannot reach the store.
 func (s *supervisor) watch(ctx context.Context, place int) {
 	for {
 		node := s.fleet.Node(place)
-		spare := context.AfterFunc(ctx, node.Kill)
+		cancelKill := context.AfterFunc(ctx, node.Kill)
 		status := node.Wait()
-		killed := !spare()
+		killed := !cancelKill()
 		told, wasTold := s.outages.Load(node.Name)
 		if status > 1 || !wasTold && !killed {
 			s.noteExit(node.Name, status)
@@ -91,7 +91,7 @@ func (s *supervisor) watch(ctx context.Context, place int) {
 	}
 }
 
-// startNode tries again, since the database may be away.
+// startNode keeps trying, since a node cannot start while the database is down.
 func (s *supervisor) startNode(ctx context.Context, place int) error {
 	ctx, cancel := context.WithTimeout(ctx, s.patience())
 	defer cancel()
@@ -103,7 +103,7 @@ func (s *supervisor) startNode(ctx context.Context, place int) error {
 	if place >= runningPlaces {
 		prefix = acceptingPrefix
 	}
-	return persist(ctx, func() error {
+	return keepTrying(ctx, func() error {
 		name := fmt.Sprint(prefix, s.processes.Add(1))
 		err := s.fleet.Start(place, name, s.log, env...)
 		if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() > 1 {
@@ -115,7 +115,7 @@ func (s *supervisor) startNode(ctx context.Context, place int) error {
 
 // liveNode returns the place's node, once it has one that has not exited.
 func (s *supervisor) liveNode(ctx context.Context, place int) *fleet.Node {
-	until(ctx, s.patience(), func() bool { return !s.fleet.Node(place).Gone() })
+	pollUntil(ctx, s.patience(), func() bool { return !s.fleet.Node(place).Gone() })
 	return s.fleet.Node(place)
 }
 

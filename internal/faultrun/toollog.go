@@ -35,7 +35,7 @@ func (l *toolLog) write(e event) {
 	crashOn(err)
 }
 
-// firstTime reports whether no node has asked this of the job before.
+// firstTime reports whether this is its first call with these arguments, on any node.
 func (l *toolLog) firstTime(what string, job int) bool {
 	file, err := os.OpenFile(filepath.Join(l.dir, "seen", fmt.Sprint(what, job)), os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {
@@ -48,7 +48,7 @@ func (l *toolLog) firstTime(what string, job int) bool {
 func crashOn(err error) {
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "faultrun: keeping the tools' log:", err)
-		os.Exit(2) // a panic would be contained
+		os.Exit(2) // not a panic, which taskserver would recover from
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/tidwall/gjson"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/internal/faultrun/fleet"
 	"github.com/mcptasks/mcptasks/taskserver"
 )
@@ -23,7 +24,7 @@ type toolName string
 const (
 	toolOnce               toolName = "once"
 	toolRerunnable         toolName = "rerunnable"
-	toolLazy               toolName = "lazy"
+	toolLazy               toolName = "lazy" // it has ToolOptions.After, so a quick call is never stored
 	toolBlocking           toolName = "blocking"
 	toolBlockingRerunnable toolName = "blocking_rerunnable"
 	toolParked             toolName = "parked"
@@ -33,10 +34,10 @@ const (
 	toolNarrow             toolName = "narrow" // its calls wait for a slot
 	toolLimited            toolName = "limited"
 	toolSleep              toolName = "sleep"
-	toolSleepInPlace       toolName = "sleep_in_place"
+	toolSleepInPlace       toolName = "sleep_in_place" // it is not re-runnable, so it is never suspended
 	toolAwait              toolName = "await"
 	toolRetry              toolName = "retry"
-	toolPoison             toolName = "poison"
+	toolPoison             toolName = "poison" // it ends the process that runs it
 )
 
 const (
@@ -113,7 +114,7 @@ func (b *toolbox) addTo(tasks *taskserver.Runtime, server *mcp.Server) {
 		toolNarrow: (*execution).finish, toolLimited: (*execution).finish,
 		toolBlocking: (*execution).askAndWork, toolBlockingRerunnable: (*execution).askAndWork,
 		toolParked: (*execution).park, toolSteps: (*execution).takeSteps, toolParkedSteps: (*execution).parkBetweenSteps,
-		toolSleep: (*execution).sleepAndTalk, toolSleepInPlace: (*execution).sleepAndTalk,
+		toolSleep: (*execution).sleepAndWrite, toolSleepInPlace: (*execution).sleepAndWrite,
 		toolAwait: (*execution).awaitSignal, toolRetry: (*execution).retry,
 		toolHandOff: (*execution).handOff, toolPoison: (*execution).endProcess,
 	} {
@@ -241,7 +242,7 @@ func (e *execution) handOff(ctx context.Context) (*mcp.CallToolResult, error) {
 		if err := (order{TaskID: taskID, Key: key, Work: e.Work, Output: e.out}).send(ctx, e.workerURL); err != nil {
 			return err
 		}
-		return e.halfTheWork(ctx) // so that faults also find it enqueued and not yet let go
+		return e.halfTheWork(ctx) // so that some faults come after the work is enqueued, and before the node lets the task go
 	})
 }
 
@@ -265,10 +266,8 @@ func encode[T any](v T) string {
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
+	if !chans.Sleep(ctx, d) {
 		return ctx.Err()
 	}
+	return nil
 }

@@ -21,7 +21,7 @@ var outputLines = []string{"tick", "in the step", "tick"}
 
 func (t toolName) writesOutput() bool { return t == toolSleep || t == toolSleepInPlace }
 
-func (e *execution) sleepAndTalk(ctx context.Context) (*mcp.CallToolResult, error) {
+func (e *execution) sleepAndWrite(ctx context.Context) (*mcp.CallToolResult, error) {
 	if err := taskserver.AppendOutput(ctx, outputLines[0]); err != nil {
 		return nil, err
 	}

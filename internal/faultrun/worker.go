@@ -14,7 +14,8 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-// keptAlive keeps more connections than the default client, which would use up the ports.
+// keptAlive keeps many idle connections. The default client closes most after each request, and
+// would use up the machine's ports.
 var keptAlive = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 128}}
 
 // An order is a handed-off task on its way to the worker.

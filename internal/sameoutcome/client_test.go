@@ -20,13 +20,13 @@ type client struct {
 	*cluster
 	kind         clientKind
 	user, region string
-	stamp        int
+	stamp        int // how many sets of parked questions it has answered; see valueHeader
 	scope        string
 
 	lastID   int
 	sessions map[*node]string
 	answers  map[string]string // to questions that may be seen again, by key or message
-	idle     time.Duration
+	idle     time.Duration     // its latest rest
 	// gotHandle tells the cluster that the task can now move.
 	gotHandle func()
 }
@@ -124,8 +124,9 @@ func (c *client) followTask(id string) (gjson.Result, error) {
 	}
 }
 
-// answerOne answers a single question, so that only the last of a set has the new
-// stamp. If there is none to answer, it rests.
+// answerOne answers one of the open questions. It takes one at a time so that only the last
+// answer of a set, whose request resumes the task, has the new stamp. If there is none to
+// answer, it rests.
 func (c *client) answerOne(open map[string]string, send func(key, answer string) error) error {
 	for key, message := range open {
 		answer, seen := c.answers[key]
@@ -164,7 +165,8 @@ func (c *client) followCall(params object, res gjson.Result) (_ gjson.Result, er
 		} else {
 			return res, nil
 		}
-		// A client keeps to the session that has its open question. Another would be asked too.
+		// A client keeps to the session that has its open question, since a second session would
+		// be sent the question again.
 		if !strings.Contains(res.Get("content.0.text").Str, "waiting for the user") || c.leaving.Load() == at {
 			at = c.next()
 		}

@@ -20,14 +20,14 @@ const toolName = "program"
 // A pace is how long things take.
 type pace struct {
 	after               time.Duration // ToolOptions.After and Options.FallbackAfter
-	work                time.Duration
+	work                time.Duration // of a work operation, and of outside work
 	busy                time.Duration // how long a queued call waits
 	shortWait, longWait time.Duration
 	timeout             time.Duration // of an ignored question
 	poll                time.Duration // a client's longest wait between requests
 	lease               time.Duration
 	patience            time.Duration // for the whole call
-	hookFails           bool          // at its first sight of each event, which then waits a second
+	hookFails           bool          // the event hook refuses each event once, which delays it by a second
 }
 
 func (p pace) waitOf(long bool) time.Duration {
@@ -46,26 +46,26 @@ type cluster struct {
 	path    path
 	pace    pace
 	world   *world
-	store   taskstore.TaskStore // for outside work
+	store   taskstore.TaskStore // for outside work and for checks
 	nodes   [2]*node
-	front   *node                // which gets the call
+	front   *node                // the one that gets the call
 	running atomic.Pointer[node] // the last to have run the program
 
-	outsider   *taskserver.Runtime // it runs no node
-	waitsBegan sync.Map            // when each was first reached, by name
-	signals    sync.Map            // the names of those that are on their way
+	outsider   *taskserver.Runtime // a process that has the store, and runs no node
+	waitsBegan sync.Map            // by the name of each wait, when it was first reached
+	signals    sync.Map            // the names of the signals that are on their way
 
-	notBefore atomic.Pointer[time.Time] // for when the call was submitted
+	notBefore atomic.Pointer[time.Time] // the time that the call was submitted for
 	events    eventLog
 	rival     rival
 
-	slotHeld   chan struct{}
-	slotsFreed chan struct{}
+	slotHeld   chan struct{} // each call that fills a slot sends on it once it runs
+	slotsFreed chan struct{} // closed when those calls are to end
 
-	hasHandle   chan struct{} // the client could find its task on another node
+	hasHandle   chan struct{} // closed once the client could find its task on another node
 	moveClaimed atomic.Bool
-	leaving     atomic.Pointer[node]
-	moved       chan struct{}
+	leaving     atomic.Pointer[node] // the node that the move takes away, once it has begun
+	moved       chan struct{}        // closed when the move is over
 }
 
 // runOnCluster returns the outcome of a program along a path. Each node has its own
@@ -112,8 +112,8 @@ func runOnCluster(t *testing.T, program block, p path, pace pace, openStore func
 	return o
 }
 
-// fillSlots takes each node's one slot, or the cluster's one place, for a while, as a user
-// with other values.
+// fillSlots takes each node's one slot, or the cluster's one place, for a while. It calls as
+// another user in another region, so that a mix-up of requests' values would show.
 func (c *cluster) fillSlots() {
 	nodes := c.nodes[:]
 	if c.path.limited {

@@ -74,7 +74,7 @@ func checkOn(database testdb.Database, p path, seed uint64) func(*testing.T) {
 		want, _ := expect(program, p.moveAt)
 		compare(t, program, seed, withoutIgnored(got), withoutIgnored(want))
 
-		// The plain cases show that the search would find what it looks for.
+		// In the cases without encryption the words must be found, which shows that the search works.
 		if readable := readableIn(t, db); p.encrypted && len(readable) > 0 || !p.encrypted && !got.NoTask && len(readable) == 0 {
 			t.Errorf("readable in the database: %q", readable)
 		}

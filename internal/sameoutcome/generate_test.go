@@ -47,7 +47,7 @@ func (g *generator) block(n, depth int, inStep bool) (b block) {
 	return b
 }
 
-// op returns an operation, and words that what it learns may have.
+// op returns an operation, and words that may occur in what it learns, for a branch to look for.
 func (g *generator) op(depth int, inStep bool) (_ op, words []string) {
 	kinds := []string{"step", "step", "step", "step", "ask", "ask", "timeout", "read", "read", "work", "wait", "wait", "wait", "retry", "retry"}
 	if !inStep { // only the handler itself can end a round

@@ -57,7 +57,7 @@ func (c *cluster) caller(user, value string, scopes ...string) taskserver.Caller
 	return caller
 }
 
-// restore fills in only what is missing, so that it hides no wrong value.
+// restore is Options.Restore. It fills in only what is missing, so that it hides no wrong value.
 func (c *cluster) restore(ctx context.Context, caller taskserver.Caller, extra *mcp.RequestExtra) (context.Context, error) {
 	if want := c.caller(caller.UserID, caller.Value).Secret; caller.Secret != want {
 		c.world.complain("Restore got the secret %q, not %q", caller.Secret, want)
@@ -209,8 +209,8 @@ func (l *liveLibrary) ask(ctx context.Context, _, message string) (string, error
 	return fmt.Sprint(response.Content["answer"]), nil
 }
 
-// read complains of a wrong value as well as returning it, since a later round
-// would learn anew and leave no trace of it in the result.
+// read reports a wrong value at once. Returning it would not be enough, since a later round
+// reads again, and only the last round's values are in the result.
 func (l *liveLibrary) read(ctx context.Context) string {
 	c := l.node.cluster
 	values := [3]string{}
@@ -222,7 +222,7 @@ func (l *liveLibrary) read(ctx context.Context) string {
 	}
 	stamp := l.rounds
 	if c.path.client.hasSession() || c.path.otherCaller {
-		stamp = 0 // a session's stamp never changes, and another caller lends nothing
+		stamp = 0 // a session's stamp never changes, and a run never gets another caller's values
 	}
 	want := fmt.Sprint(region, "/", stamp)
 	for _, value := range values {

@@ -9,8 +9,8 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-// submit makes the call as the host's own code does, for a moment later and twice under one
-// key. It follows the task from a process that runs no node.
+// submit makes the call as the host's own code does. It schedules it for a moment later, and
+// submits it twice under one key. It follows the task from a process that runs no node.
 func (c *client) submit() (string, error) {
 	caller := c.caller(c.user, c.region, c.scope)
 	opts := &taskserver.SubmitOptions{At: time.Now().Add(c.pace.shortWait), Key: "one key for both submits"}

@@ -60,8 +60,8 @@ func (c *cluster) startNode(store taskstore.TaskStore, acceptOnly bool) *node {
 	return n
 }
 
-// crashError is for what has an effect outside the store. A crashed node's goroutines live on
-// here, as a dead process's would not.
+// crashError returns an error once the node has crashed. The crash is simulated and the node's
+// goroutines live on, so whatever has an effect outside the store must check this first.
 func (n *node) crashError() error {
 	if n.crashed.Load() {
 		return errCrashed
@@ -84,8 +84,8 @@ func (n *node) hangUp() {
 
 func (n *node) close() {
 	if n.crashed.Swap(false) {
-		// Its writes get through first. A shutdown would wait for them on a mutex, and
-		// the fake clock stands still while anything does that.
+		// Let the writes that it is still retrying get through. A shutdown would wait for them
+		// on a mutex, and the fake clock stands still while anything does that.
 		time.Sleep(n.cluster.pace.lease)
 	}
 	if err := n.shutDown(); err != nil {

@@ -30,10 +30,10 @@ type clientKind struct {
 	name     string
 	version  string
 	tasks    bool
-	after    bool // the tool has ToolOptions.After
-	host     bool // it is the host's own code, which submits the call
-	fallback bool // the server has Options.FallbackAfter
-	moves    []place
+	after    bool    // the tool has ToolOptions.After
+	host     bool    // it is the host's own code, which submits the call
+	fallback bool    // the server has Options.FallbackAfter
+	moves    []place // where its task can move
 }
 
 const (
@@ -61,7 +61,7 @@ type path struct {
 	client      clientKind
 	queued      bool // every slot is busy when the call comes
 	elsewhere   bool // answers go to the node that did not run the handler
-	otherCaller bool // answers come from the owner with other scopes, so they lend no values
+	otherCaller bool // answers come from the owner with other scopes, so no run may use their requests' values
 	restore     bool // Options.Restore is set and the tool is re-runnable, so it can move or be suspended
 	acceptOnly  bool // requests go to a third node, which runs nothing
 	limited     bool // the tool has one place in the cluster, in place of one slot on each node

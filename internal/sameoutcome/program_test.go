@@ -26,6 +26,7 @@ type library interface {
 	handOff(ctx context.Context, result string, enqueue func(ctx context.Context, key string) error) error
 	// read returns the region that the request's values give.
 	read(ctx context.Context) string
+	// work takes some time.
 	work(ctx context.Context)
 	// reach marks a point. If the task moves there, ctx has ended when it returns.
 	reach(ctx context.Context, p point)
@@ -62,9 +63,9 @@ type frame struct {
 	library
 	world   *world
 	state   *state
-	scope   string // names the enclosing steps and their tries
-	prefix  string // of the names of its steps
-	learned []string
+	scope   string   // names the enclosing steps and their tries
+	prefix  string   // of the names of its steps
+	learned []string // the result of each operation so far, from which the program's result is made
 }
 
 func (f *frame) learn(name, value string) { f.learned = append(f.learned, name+"="+value) }
@@ -184,8 +185,8 @@ func (s step) run(ctx context.Context, f *frame) error {
 			f.learn(s.name, value)
 			break
 		}
-		// Like most handlers, this one takes the end of its run for one more failure,
-		// and goes on. The library must start no further step.
+		// Like most handlers, this one treats the error of a run that has been stopped as just
+		// another failure, and goes on. The library must start no further step.
 		f.learn(s.name, describe(err))
 	}
 	return nil

@@ -8,16 +8,16 @@ import (
 )
 
 // A reference is the library as it should behave. It knows of no client, slot or
-// node. It files entries by their place in the program, so it shares no way of
-// matching them by content or occurrence with the real one.
+// node. It keeps entries by their position in the program. The real journal matches
+// them by content and occurrence, so a mistake in that cannot be repeated here.
 type reference struct {
-	world      *world
-	journal    map[string]entry
-	successes  map[string]string // the ID of the try that succeeded, by step name
-	unfollowed map[string]entry  // failures and timeouts that a move would forget
-	open       map[string]bool   // ignored questions that have been shown and have not timed out
-	written    map[string]bool   // by ID
-	output     []string
+	world     *world
+	journal   map[string]entry
+	successes map[string]string // the ID of the try that succeeded, by step name
+	pending   map[string]entry  // failures and timeouts that are not yet in the journal, so a move forgets them
+	open      map[string]bool   // ignored questions that have been shown and have not timed out
+	written   map[string]bool   // by ID
+	output    []string
 
 	moveAt point
 	points []point // in the order in which they were first reached
@@ -35,7 +35,7 @@ func expect(program block, moveAt point) (outcome, []point) {
 	r := &reference{world: newWorld(), journal: map[string]entry{}, successes: map[string]string{}, open: map[string]bool{}, written: map[string]bool{}, moveAt: moveAt}
 	for saved := newState(); ; {
 		ctx, stop := context.WithCancel(context.Background())
-		r.stop, r.unfollowed = stop, map[string]entry{}
+		r.stop, r.pending = stop, map[string]entry{}
 		s := &state{Answers: maps.Clone(saved.Answers), Pauses: maps.Clone(saved.Pauses)}
 		result, err := execute(ctx, program, r, r.world, s)
 		moved := ctx.Err() != nil
@@ -65,7 +65,7 @@ func (r *reference) outcome(result string) outcome {
 
 // endRound only notes its points: between rounds there is no run for a move to stop.
 func (r *reference) endRound(end *endOfRound, s *state) {
-	r.follow()
+	r.commitFailures()
 	if len(end.messages) == 0 {
 		r.note(pausePoint(end.name))
 	}
@@ -76,8 +76,9 @@ func (r *reference) endRound(end *endOfRound, s *state) {
 	}
 }
 
-// follow is called when a step, wait or hand-off starts, which fixes the failures before it.
-func (r *reference) follow() { maps.Copy(r.journal, r.unfollowed) }
+// commitFailures puts the failures so far in the journal, as the start of a step, wait or
+// hand-off does.
+func (r *reference) commitFailures() { maps.Copy(r.journal, r.pending) }
 
 func (r *reference) note(p point) (first bool) {
 	if first = !slices.Contains(r.points, p); first {
@@ -99,12 +100,12 @@ func (r *reference) once(ctx context.Context, id string, do func() entry) (strin
 	}
 	e, replayed := r.journal[id]
 	if !replayed {
-		r.follow()
+		r.commitFailures()
 		switch e = do(); {
 		case e.err == nil:
 			r.journal[id] = e
 		case ctx.Err() == nil:
-			r.unfollowed[id] = e
+			r.pending[id] = e
 		}
 	}
 	return e.value, e.err
@@ -127,7 +128,7 @@ func (r *reference) handOff(ctx context.Context, _ string, enqueue func(context.
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	r.follow()
+	r.commitFailures()
 	return enqueue(ctx, "hand-off")
 }
 

@@ -32,7 +32,7 @@ func (w wait) String() string { return fmt.Sprintf("%s %s long=%t", w.kind, w.na
 
 func (w wait) run(ctx context.Context, f *frame) error {
 	var during point
-	if f.scope == "" { // in a step, a move would be one more midway through it
+	if f.scope == "" { // inside a step, a move here would be the same as one midway through the step
 		during = pausePoint(w.name)
 	}
 	w.name = f.prefix + w.name
@@ -47,7 +47,7 @@ func (r *reference) wait(ctx context.Context, w wait, during point) (string, err
 	if ctx.Err() != nil {
 		return "", ctx.Err()
 	}
-	if r.follow(); during != (point{}) {
+	if r.commitFailures(); during != (point{}) {
 		r.note(during)
 	}
 	if w.kind == signalled {
@@ -181,8 +181,9 @@ func (*liveLibrary) write(ctx context.Context, _, line string) {
 	_ = taskserver.AppendOutput(ctx, line)
 }
 
-// letOutputSettle comes before a crash. That may lose the lines of the last moment, which
-// the next run need not write again: after a failure that is forgotten, it may take another branch.
+// letOutputSettle gives the latest lines of output time to be stored before a crash, which would
+// lose them. The next run might not write them again, since it may take another branch after a
+// failure that the crash made it forget.
 func (c *cluster) letOutputSettle() {
 	if c.path.crash {
 		chans.Sleep(c.ctx, 150*time.Millisecond)

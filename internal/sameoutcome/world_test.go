@@ -33,7 +33,7 @@ func (w *world) perform(name, key string) (execution int) {
 }
 
 // show puts a question to the person, who never gives the same answer to it twice.
-// The answer is empty if they ignore the question.
+// The answer is empty if they ignore the question. open is the point at which it is open.
 func (w *world) show(message string) (answer string, open point) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -48,7 +48,7 @@ func (w *world) show(message string) (answer string, open point) {
 	if strings.Contains(message, ignoredWord) {
 		return "", open
 	}
-	// The last byte makes the parts differ.
+	// A parked question ends with the number of its part, so the last byte makes their answers differ.
 	return fmt.Sprint([]string{"no", "yes"}[(n+int(message[len(message)-1])+1)%2], n), open
 }
 
@@ -58,7 +58,8 @@ func (w *world) timesAsked() int {
 	return w.asked
 }
 
-// complain lists something that never happens in the reference, once.
+// complain fails the comparison with the reference, by adding an effect that the reference never
+// has. It adds each text once.
 func (w *world) complain(format string, args ...any) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -73,8 +73,8 @@ func (n *Node) Gone() bool {
 	}
 }
 
-// PlaceHeader holds a number. Requests with the same go to the same node while it lives,
-// as those of one session must.
+// PlaceHeader holds a number that chooses a node. Requests with the same number go to the same
+// node while it lives, as those of one session must.
 const PlaceHeader = "Fleet-Place"
 
 // A Fleet has a fixed number of places for nodes. As an [http.Handler] it passes
