@@ -34,6 +34,12 @@ func (rt *Runtime) As(caller Caller) *CallerTasks {
 	return &CallerTasks{rt: rt, caller: caller, owner: owner, tasks: rt.service.Of(owner), err: wrap(errors.Join(rt.invalid, err))}
 }
 
+// AsLocal returns the tasks of the one local user, whom [Runtime.Run] and [Runtime.Connect] serve.
+func (rt *Runtime) AsLocal() *CallerTasks {
+	owner := taskstore.Local()
+	return &CallerTasks{rt: rt, owner: owner, tasks: rt.service.Of(owner), err: wrap(rt.invalid)}
+}
+
 // SubmitOptions configures [CallerTasks.Submit].
 type SubmitOptions struct {
 	// At is when the task may start. Its maximum age counts from then. Default: now.

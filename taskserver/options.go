@@ -36,6 +36,11 @@ type Options struct {
 	// lease. It is called for many tasks at once.
 	ServerFor func(ctx context.Context, caller Caller, tool string) (*mcp.Server, error)
 
+	// OnUnknownTool, if set, is called before a client's call of a name that is no task tool
+	// of its server. It may add the tool, which then serves that call. It is for a host that
+	// cannot know its tools ahead, and it should be quick.
+	OnUnknownTool func(ctx context.Context, tool string)
+
 	// Restore rebuilds credentials for a run that starts from the store, where tokens
 	// and headers are never kept. It is called for every run that was queued, parked or
 	// recovered, on top of the values of the run's request if it has one. It may fill in

@@ -61,7 +61,7 @@ func New(name string, store taskstore.TaskStore, opts *Options) *Runtime {
 	}
 	rt.service = service.New(config, hook)
 	rt.endpoint = &protocol.Endpoint{
-		Service: rt.service, Anonymous: o.Anonymous, FallbackAfter: o.FallbackAfter,
+		Service: rt.service, Anonymous: o.Anonymous, FallbackAfter: o.FallbackAfter, OnUnknownTool: o.OnUnknownTool,
 		Identify: func(r *http.Request) execute.Caller { return execute.Caller(o.Identify(r)) },
 	}
 	return rt

@@ -25,6 +25,7 @@ type Endpoint struct {
 	Identify      func(*http.Request) execute.Caller
 	Anonymous     bool
 	FallbackAfter time.Duration
+	OnUnknownTool func(ctx context.Context, tool string)
 }
 
 // forClient returns what a client may be told of an error of the library's own.
@@ -98,6 +99,10 @@ func (q *request) serve(ctx context.Context, method string, req mcp.Request) (mc
 	switch req := req.(type) {
 	case *mcp.CallToolRequest:
 		tool := q.Tools.Tool(req.Params.Name)
+		if tool == nil && q.OnUnknownTool != nil {
+			q.OnUnknownTool(ctx, req.Params.Name)
+			tool = q.Tools.Tool(req.Params.Name)
+		}
 		if id, hidden, ok := taskNamedBy(req.Params.RequestState); ok && (tool != nil || q.callsWaitTool(req)) {
 			return q.rejoin(ctx, id, hidden, req)
 		}
