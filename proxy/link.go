@@ -169,7 +169,9 @@ var restartPauses = backoff.Policy{First: time.Second, Max: time.Minute}
 // restartAfter connects again once s has ended, if a host is waiting to hear of a resource.
 // Otherwise the next request does.
 func (l *link) restartAfter(s *taskclient.Session) {
-	_ = s.Wait() // the calls that it cuts off report the cause
+	if _ = s.ClientSession.Wait(); l.open.Err() == nil { // the calls that it cuts off report the cause
+		l.user.opts.Logger.Warn("mcptasks: an upstream has gone, and will be started or connected to again", "server", l.name)
+	}
 	for n := 0; chans.Sleep(l.open, restartPauses.Jittered(n)) && l.session.Load() == s && len(l.subscribed()) > 0; n++ {
 		if _, err := l.connect(l.open); err != nil && l.open.Err() == nil {
 			l.user.opts.Logger.Warn("mcptasks: an upstream has not come back", "server", l.name, "error", err)

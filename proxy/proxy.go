@@ -15,9 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
@@ -164,7 +162,7 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 	err := p.tasks.Shutdown(ctx)
 	p.mu.Lock()
 	p.closed = true
-	for _, u := range slices.Collect(maps.Values(p.users)) {
+	for _, u := range p.users {
 		u.idle.Stop()
 		u.disconnect()
 	}

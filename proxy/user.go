@@ -122,7 +122,7 @@ func (u *user) use(describe func() client, handshake bool) (_ []*link, release f
 	}
 	if u.links == nil {
 		u.client = describe()
-	} else if handshake && u.working == 0 {
+	} else if handshake && u.working == 0 && !slices.ContainsFunc(u.links, func(l *link) bool { return len(l.subscribed()) > 0 }) {
 		if both, grew := u.client.with(describe()); grew {
 			u.disconnect()
 			u.client = both

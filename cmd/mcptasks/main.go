@@ -97,6 +97,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.orOnServer(a.showCommand(), taskOnServerHelp, a.showOnServer, "payloads"),
 		a.orOnServer(a.cancelCommand(), taskOnServerHelp, a.cancelOnServer))
 	group("client", "As a client of a server:", a.toolsCommand(), a.callCommand(), a.waitCommand())
+	group("proxy", "In front of a server:", a.proxyCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	return root
 }

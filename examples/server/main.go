@@ -31,6 +31,7 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
+	"github.com/mcptasks/mcptasks/internal/signin"
 	"github.com/mcptasks/mcptasks/migrations"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
@@ -128,9 +129,9 @@ func serveHTTP(ctx context.Context, tasks *taskserver.Runtime, server *mcp.Serve
 	}
 	defer listener.Close()
 	local := fmt.Sprintf("http://%s/mcp", listener.Addr())
-	resource, err := publicURL(local)
+	resource, err := signin.PublicURL(*public, *audience, local)
 	if err != nil {
-		return err
+		return fmt.Errorf("-url %w", err)
 	}
 	if err := tasks.Start(ctx); err != nil {
 		return err
@@ -141,8 +142,9 @@ func serveHTTP(ctx context.Context, tasks *taskserver.Runtime, server *mcp.Serve
 		// The check of Origin stops DNS rebinding in its place.
 		DisableLocalhostProtection: resource.String() != local,
 	})
-	web := &http.Server{Handler: routes(handler, resource, verify), ReadHeaderTimeout: 10 * time.Second}
-	defer closeWeb(web) // after the drain, so that clients can follow their tasks through it
+	routes := signin.Routes(handler, resource, verify, *issuer, strings.Fields(*scopes))
+	web := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second}
+	defer signin.Close(web) // after the drain, so that clients can follow their tasks through it
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(listener) }()
 	printRequests(local, tryOutToken)
@@ -161,13 +163,4 @@ func drain(tasks *taskserver.Runtime) error {
 	ctx, cancel := context.WithTimeout(context.Background(), *grace) // not the signal's context, which has ended
 	defer cancel()
 	return tasks.Shutdown(ctx)
-}
-
-// closeWeb lets the last replies go out, and then cuts the streams that clients keep open.
-func closeWeb(web *http.Server) {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
-	defer cancel()
-	if web.Shutdown(ctx) != nil {
-		web.Close()
-	}
 }
