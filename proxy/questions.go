@@ -42,7 +42,9 @@ func questionIn(method string, req mcp.Request) *question {
 func newQuestion(asked mcp.InputRequest) (q *question) {
 	switch params := asked.(type) {
 	case *mcp.ElicitParams:
-		q = &question{methodElicit, new(*params)}
+		form := *params
+		form.Mode = cmp.Or(form.Mode, "form") // the SDK would write the missing default as ""
+		q = &question{methodElicit, &form}
 	case *mcp.CreateMessageWithToolsParams:
 		q = &question{methodSample, new(*params)}
 	case *mcp.ListRootsParams:

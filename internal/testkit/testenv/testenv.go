@@ -79,14 +79,20 @@ var builds sync.Map // import path → func() (string, error)
 // once per test binary.
 func Build(t testing.TB, importPath string) string {
 	t.Helper()
+	return BuildIn(t, "", importPath)
+}
+
+// BuildIn is [Build] with the requirements of the module in another folder.
+func BuildIn(t testing.TB, module, importPath string) string {
+	t.Helper()
 	requireMain(t)
-	once, _ := builds.LoadOrStore(importPath, sync.OnceValues(func() (string, error) { return build(importPath) }))
+	once, _ := builds.LoadOrStore(importPath, sync.OnceValues(func() (string, error) { return build(module, importPath) }))
 	executable, err := once.(func() (string, error))()
 	check(t, err)
 	return executable
 }
 
-func build(importPath string) (string, error) {
+func build(module, importPath string) (string, error) {
 	dir, err := os.MkdirTemp("", "mcptasks-build-")
 	if err != nil {
 		return "", err
@@ -96,7 +102,9 @@ func build(importPath string) (string, error) {
 	if runtime.GOOS == "windows" {
 		executable += ".exe"
 	}
-	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", executable, importPath).CombinedOutput(); err != nil {
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", executable, importPath)
+	cmd.Dir = module
+	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s: %w:\n%s", importPath, err, output)
 	}
 	return executable, nil
