@@ -9,9 +9,11 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	fastjson "github.com/segmentio/encoding/json"
 	"github.com/tidwall/gjson"
 
 	"github.com/mcptasks/mcptasks/internal/wire"
@@ -38,19 +40,69 @@ func Field(object gjson.Result, name string) (found gjson.Result) {
 
 // DroppedFrom reads them from a request.
 func DroppedFrom(req *jsonrpc.Request) (d Dropped) {
-	raw := func(value gjson.Result) []byte {
-		if value.Type == gjson.Null {
+	own := func(value []byte) []byte {
+		if string(value) == "null" {
 			return nil
 		}
-		return []byte(value.Raw)
+		return bytes.Clone(value)
 	}
 	switch req.Method {
 	case wire.MethodCallTool:
-		d.Task = raw(Field(gjson.ParseBytes(req.Params), "task"))
+		d.Task = own(membersOf(req.Params).Task)
 	case wire.MethodListen:
-		d.TaskIDs = raw(Field(Field(gjson.ParseBytes(req.Params), "notifications"), "taskIds"))
+		d.TaskIDs = own(membersOf(membersOf(req.Params).Notifications).TaskIDs)
 	}
 	return d
+}
+
+// members are those of a message, or of an object in one, that this package reads.
+type members struct {
+	Version       json.RawMessage `json:"jsonrpc"`
+	ID            json.RawMessage `json:"id"`
+	Method        json.RawMessage `json:"method"`
+	Params        json.RawMessage `json:"params"`
+	Error         json.RawMessage `json:"error"`
+	Task          json.RawMessage `json:"task"`
+	TaskID        json.RawMessage `json:"taskId"`
+	TaskIDs       json.RawMessage `json:"taskIds"`
+	Notifications json.RawMessage `json:"notifications"`
+}
+
+// membersOf reads them with the SDK's own decoder, as parts of object, or finds none if that is
+// not one JSON object. It recurses, so the depth of object must have been checked.
+func membersOf(object []byte) (m members) {
+	if rest, err := fastjson.Parse(object, &m, fastjson.DontMatchCaseInsensitiveStructFields|fastjson.DontCopyRawMessage); err != nil || len(rest) > 0 {
+		return members{}
+	}
+	return m
+}
+
+// nesting returns a bound on the depth of JSON, with no need to parse it.
+func nesting(data []byte) int { return bytes.Count(data, []byte("{")) + bytes.Count(data, []byte("[")) }
+
+// usualCall returns what the SDK would decode from a call as clients write it, in a third of the
+// passes and with no copy of its params. For any other message it returns nil.
+func usualCall(data []byte) *jsonrpc.Request {
+	const sdkDepth = 1000
+	if nesting(data) > sdkDepth {
+		return nil
+	}
+	m := membersOf(data)
+	method := gjson.ParseBytes(m.Method)
+	if string(m.Version) != `"2.0"` || !isPlainString(method) || !utf8.ValidString(method.Str) || m.Params == nil || m.Error != nil {
+		return nil
+	}
+	id := gjson.ParseBytes(m.ID)
+	var value any = json.Number(id.Raw)
+	if isPlainString(id) && utf8.ValidString(id.Str) {
+		value = id.Str
+	}
+	call := &jsonrpc.Request{Method: method.Str, Params: m.Params}
+	var err error
+	if call.ID, err = jsonrpc.MakeID(value); err != nil {
+		return nil
+	}
+	return call
 }
 
 // Trim takes white space and a byte order mark off a message.
@@ -62,6 +114,9 @@ func isBatch(data []byte) bool { return bytes.HasPrefix(data, []byte("[")) }
 // what the SDK would answer in plain text, by hanging up, or as if it were whole,
 // it returns a JSON-RPC error to send instead.
 func Parse(data []byte, version string) (calls []*jsonrpc.Request, refusal []byte) {
+	if call := usualCall(data); call != nil {
+		return []*jsonrpc.Request{call}, nil
+	}
 	calls, refusal = decodeCalls(data, version)
 	// The SDK stops at the end of the first value. The quicker check recurses, so it
 	// comes only once the SDK has checked the depth.
@@ -159,7 +214,7 @@ func CheckNameHeader(header http.Header, req *jsonrpc.Request, message []byte) (
 	if req.Method != wire.MethodGet && req.Method != wire.MethodUpdate && req.Method != wire.MethodCancel {
 		return nil
 	}
-	id := Field(gjson.ParseBytes(req.Params), "taskId")
+	id := gjson.ParseBytes(membersOf(req.Params).TaskID)
 	if id.Type != gjson.String {
 		return nil // the method's own check says more
 	}

@@ -62,7 +62,7 @@ func isVerbatim(value []byte) bool {
 
 // isJSON is [json.Valid], only quicker. The quick check recurses, so it is not for what may be deep.
 func isJSON(value []byte) bool {
-	if bytes.Count(value, []byte("{"))+bytes.Count(value, []byte("[")) > 10_000 {
+	if nesting(value) > 10_000 {
 		return json.Valid(value)
 	}
 	return fastjson.Valid(value)
