@@ -70,6 +70,7 @@ type arrival struct {
 	gone    context.Context // ends once no response could reach the client
 	closing context.Context // ends when the node starts to shut down
 
+	stored bool         // the SDK keeps its response, to send again
 	size   int          // in bytes, at least if it is large
 	body   *budget.Hold // the room that it has, if it is large
 	reader *budget.Peer // whoever reads its reply, if they can be cut off
@@ -91,11 +92,13 @@ type connection struct {
 	relays relays
 
 	// For a legacy client's tasks, made when first needed.
-	feeding      sync.Once
-	feed         *service.Feed
-	ttls         *ttlRenewer
-	standIn      atomic.Pointer[mcp.ServerSession]
-	toldComplete sync.Map // the [2]string of task and elicitation IDs that it has been told of
+	feeding sync.Once
+	feed    *service.Feed
+	ttls    *ttlRenewer
+	standIn atomic.Pointer[mcp.ServerSession]
+
+	// The task and elicitation IDs that it has been told of. A client ignores a repeat, so old ones can go.
+	toldComplete recentSet[[2]string]
 }
 
 func (c *connection) into(ctx context.Context) context.Context {
@@ -111,6 +114,12 @@ func (c *connection) reaches(session *mcp.ServerSession) bool {
 	return c.local || c.stateful != nil && session.ID() != ""
 }
 
+// mayBatch reports whether the session has agreed on a version that may have batches.
+func (c *connection) mayBatch() bool {
+	version := c.negotiated.Load()
+	return version != nil && *version < wire.LegacyVersion
+}
+
 // hasStream reports whether a client that it reaches can be sent a request that belongs to
 // none of the client's own.
 func (c *connection) hasStream() bool { return c.local || c.stateful.streams.Load() > 0 }
@@ -124,7 +133,7 @@ func (c *connection) alive() context.Context {
 }
 
 // open notes a session that will outlast its initialize request.
-func (c *connection) open(s *Server, session *mcp.ServerSession) {
+func (c *connection) open(values context.Context, s *Server, session *mcp.ServerSession) {
 	if !c.reaches(session) {
 		return
 	}
@@ -132,7 +141,7 @@ func (c *connection) open(s *Server, session *mcp.ServerSession) {
 		var closed context.CancelFunc
 		c.opened, closed = context.WithCancel(c.base.closing)
 		if c.stateful != nil {
-			c.stateful.open(s, session)
+			c.stateful.open(values, s, session)
 		}
 		go func() {
 			_ = session.Wait()

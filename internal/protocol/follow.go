@@ -85,7 +85,7 @@ func (f follower) tellCompletedElicitations(ctx context.Context, t *taskstore.Ta
 func (c *connection) tellCompletedElicitations(ctx context.Context, session *mcp.ServerSession, t *taskstore.Task, related bool) {
 	for _, id := range t.CompletedElicitations {
 		key := [2]string{t.ID, id}
-		if _, told := c.toldComplete.LoadOrStore(key, true); told {
+		if !c.toldComplete.add(key) {
 			continue
 		}
 		params := &mcp.ElicitationCompleteParams{ElicitationID: id}
@@ -93,7 +93,7 @@ func (c *connection) tellCompletedElicitations(ctx context.Context, session *mcp
 			params.Meta = relatedTo(t).Meta
 		}
 		if session.NotifyElicitationComplete(ctx, params) != nil {
-			c.toldComplete.Delete(key) // another stream may do better
+			c.toldComplete.remove(key) // another stream may do better
 		}
 	}
 }

@@ -5,12 +5,14 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcptasks/mcptasks/internal/budget"
 	shim "github.com/mcptasks/mcptasks/internal/sdkshim/server"
 	"github.com/mcptasks/mcptasks/internal/telemetry"
 	"github.com/mcptasks/mcptasks/internal/wire"
@@ -32,7 +34,9 @@ func (e *Endpoint) Handler(getServer func(*http.Request) *mcp.Server, opts *mcp.
 		}
 		return server
 	}
-	h.stateful = mcp.NewStreamableHTTPHandler(attached, &h.opts)
+	stateful := h.opts
+	stateful.SessionTimeout = 0 // an httpSession keeps the time
+	h.stateful = mcp.NewStreamableHTTPHandler(attached, &stateful)
 	taskTool := func(server *mcp.Server, name string) *shim.Registration {
 		return e.Attach(server).Tools.Tool(name).Registration()
 	}
@@ -53,7 +57,13 @@ type httpHandler struct {
 func (h *httpHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	arrived := arrival{identity: h.identify(r), gone: r.Context(), closing: h.closing(r)}
 	modern := r.Header.Get(wire.HeaderVersion) >= wire.ExtensionVersion
-	r = r.WithContext(r.Context()) // a copy, whose body may be replaced
+	ctx := r.Context()
+	var conn *connection // the request's own, unless it is on a session
+	if modern || h.opts.Stateless {
+		conn = new(connection)
+		ctx = conn.into(ctx)
+	}
+	r = r.WithContext(ctx) // a copy, whose body may be replaced
 
 	var body []byte
 	var calls []*jsonrpc.Request
@@ -63,6 +73,14 @@ func (h *httpHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if body, calls, ok = h.read(w, r, &arrived, modern); !ok {
 			return
 		}
+		forSDK := body
+		if len(calls) == 1 && len(body) > budget.Small && !hasParamHeader(r.Header) {
+			var token shim.Token
+			forSDK, token = shim.SetAsideArguments(body, calls[0], conn != nil)
+			defer token.Release()
+		}
+		r.Body = io.NopCloser(bytes.NewReader(forSDK))
+		arrived.kept = !modern && (h.opts.EventStore != nil || bytes.HasPrefix(body, []byte("[")))
 		arrived.reader = h.peer(http.NewResponseController(w).SetWriteDeadline)
 		defer arrived.reader.Close()
 		w = watchedWriter{w, arrived.reader}
@@ -72,18 +90,18 @@ func (h *httpHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		r, release = endOnShutdown(w, r, arrived.closing)
 		defer release()
 	}
-	if !modern && !h.opts.Stateless {
-		h.serveSession(w, r, arrived, calls)
+	if conn == nil {
+		h.serveSession(w, r, arrived, body, calls)
 		return
 	}
 	if len(calls) == 1 { // no version with tasks has batches
 		arrived.Dropped = shim.DroppedFrom(calls[0])
 	}
-	conn := &connection{base: arrived}
-	h.stateless.Serve(shim.Unwrapping(w), r.WithContext(conn.into(r.Context())), body, calls)
+	conn.base = arrived
+	h.stateless.Serve(shim.Unwrapping(w, len(calls)), r, body, calls)
 }
 
-// read checks the body, puts it back for the SDK, and returns it with the calls in it.
+// read checks the body, and returns it with the calls in it.
 func (h *httpHandler) read(w http.ResponseWriter, r *http.Request, arrived *arrival, modern bool) (body []byte, calls []*jsonrpc.Request, ok bool) {
 	body, ok = h.readBody(w, r, arrived)
 	if !ok {
@@ -91,7 +109,6 @@ func (h *httpHandler) read(w http.ResponseWriter, r *http.Request, arrived *arri
 	}
 	arrived.size = len(body)
 	body = shim.Trim(body)
-	r.Body = io.NopCloser(bytes.NewReader(body))
 
 	calls, refusal := shim.Parse(body, r.Header.Get(wire.HeaderVersion))
 	if modern && len(calls) == 1 {
@@ -101,6 +118,15 @@ func (h *httpHandler) read(w http.ResponseWriter, r *http.Request, arrived *arri
 		return nil, nil, refuse(w, http.StatusBadRequest, refusal)
 	}
 	return body, calls, true
+}
+
+func hasParamHeader(header http.Header) bool {
+	for name := range header {
+		if strings.HasPrefix(name, "Mcp-Param-") {
+			return true
+		}
+	}
+	return false
 }
 
 func refuse(w http.ResponseWriter, status int, refusal []byte) (ok bool) {

@@ -28,6 +28,7 @@ type httpSession struct {
 	ended   context.Context
 	end     context.CancelFunc
 
+	direct  atomic.Pointer[shim.DirectSession]
 	streams atomic.Int32 // open GET requests, which carry notifications
 
 	mu     sync.Mutex
@@ -37,7 +38,7 @@ type httpSession struct {
 	idle   *time.Timer
 }
 
-func (h *httpHandler) serveSession(w http.ResponseWriter, r *http.Request, arrived arrival, calls []*jsonrpc.Request) {
+func (h *httpHandler) serveSession(w http.ResponseWriter, r *http.Request, arrived arrival, body []byte, calls []*jsonrpc.Request) {
 	s := h.sessionFor(w, r, arrived)
 	if s == nil {
 		return
@@ -61,16 +62,27 @@ func (h *httpHandler) serveSession(w http.ResponseWriter, r *http.Request, arriv
 		context.AfterFunc(r.Context(), hungUp)
 		defer hungUp()
 	}
-	for _, call := range calls {
-		own := arrived
-		own.Dropped = shim.DroppedFrom(call)
-		if _, taken := s.conn.arrivals.LoadOrStore(call.ID, &own); taken {
+	arrivals := make([]arrival, len(calls))
+	for i, call := range calls {
+		arrivals[i] = arrived
+		arrivals[i].Dropped = shim.DroppedFrom(call)
+		if _, taken := s.conn.arrivals.LoadOrStore(call.ID, &arrivals[i]); taken {
 			refuse(w, http.StatusBadRequest, shim.IDInUse())
 			return
 		}
-		defer s.conn.arrivals.CompareAndDelete(call.ID, &own)
+		defer s.conn.arrivals.CompareAndDelete(call.ID, &arrivals[i])
 	}
-	h.stateful.ServeHTTP(shim.Unwrapping(w), r.WithContext(s.conn.into(r.Context())))
+	var direct *shim.DirectSession
+	if version := s.conn.negotiated.Load(); version != nil && *version == wire.LegacyVersion { // whatever the header says
+		direct = s.direct.Load()
+	}
+	direct.Serve(shim.Unwrapping(w, len(calls)), r, body, calls, func(w http.ResponseWriter) (reached bool) {
+		if len(calls) == 1 { // again, if direct dispatch took it and gave up
+			s.conn.arrivals.LoadOrStore(calls[0].ID, &arrivals[0])
+		}
+		h.stateful.ServeHTTP(w, r.WithContext(s.conn.into(r.Context())))
+		return len(calls) == 1 && !s.conn.arrivals.CompareAndDelete(calls[0].ID, &arrivals[0])
+	})
 }
 
 // sessionFor returns the request's session, or a new one, or answers and returns
@@ -102,10 +114,11 @@ func (s *httpSession) dropsNotifications() bool {
 }
 
 // open makes the session findable until it ends.
-func (s *httpSession) open(on *Server, session *mcp.ServerSession) {
+func (s *httpSession) open(values context.Context, on *Server, session *mcp.ServerSession) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.on, s.sdk = on, session
+	s.direct.Store(shim.NewDirectSession(values, on.Tools.MCP, session, &s.handler.opts))
 	s.handler.sessions.Store(session.ID(), s)
 	context.AfterFunc(s.ended, func() {
 		s.handler.sessions.CompareAndDelete(session.ID(), s)

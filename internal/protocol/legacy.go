@@ -64,6 +64,9 @@ func (q *request) cancelLegacyTask(ctx context.Context, params *wire.TaskParams)
 
 func (q *request) awaitLegacyResult(ctx context.Context, params *wire.TaskParams) (mcp.Result, error) {
 	t, err := q.get(ctx, params.ID)
+	if err == nil && shim.LacksStream(ctx) && (!t.Finished() || len(t.CompletedElicitations) > 0) {
+		return nil, shim.ErrNeedsStream
+	}
 	if err == nil {
 		t, err = follower{request: q, until: q.closing, related: true}.follow(ctx, t)
 	}

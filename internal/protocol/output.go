@@ -36,12 +36,17 @@ func (q *request) addOutput(ctx context.Context, t *taskstore.Task, view *wire.T
 	if !ok || cursor != float64(int(cursor)) {
 		return wire.InvalidParams("_meta[%q] must be a whole number", wire.MetaOutputCursor)
 	}
-	out, err := budget.Load(ctx, q.reply, func() (wire.Output, int, error) {
-		out, err := q.tasks().Output(ctx, t, int(cursor), service.OutputPage)
-		return out, budget.SizeOf(out.Lines), err
-	})
+	out, err := q.loadOutput(ctx, t, int(cursor), service.OutputPage)
 	view.Meta = wire.WithMeta(view.Meta, wire.MetaOutput, out)
 	return err
+}
+
+// loadOutput waits for room, since even a small page has at least one line, of any length.
+func (q *request) loadOutput(ctx context.Context, t *taskstore.Task, cursor, page int) (wire.Output, error) {
+	return budget.Load(ctx, q.reply, func() (wire.Output, int, error) {
+		out, err := q.tasks().Output(ctx, t, cursor, page)
+		return out, budget.SizeOf(out.Lines), err
+	})
 }
 
 // modelOutputPage is small, since it goes into a model's context.
@@ -57,7 +62,7 @@ func (q *request) outputCursor(req *mcp.CallToolRequest) *int {
 
 // outputForModel returns a page of t's output as content of its own, or nothing if it has none.
 func (q *request) outputForModel(ctx context.Context, t *taskstore.Task, cursor int) ([]mcp.Content, error) {
-	out, err := q.tasks().Output(ctx, t, cursor, modelOutputPage)
+	out, err := q.loadOutput(ctx, t, cursor, modelOutputPage)
 	if err != nil || out.End == 0 || t.Finished() && len(out.Lines) == 0 {
 		return nil, err
 	}

@@ -90,9 +90,13 @@ func (s *Server) intercept(ctx context.Context, method string, req mcp.Request, 
 	if q == nil {
 		return nil, context.Canceled
 	}
-	return q.withinBudget(ctx, method, func() (mcp.Result, error) {
+	res, err := q.withinBudget(ctx, method, func() (mcp.Result, error) {
 		return q.serve(context.WithValue(ctx, requestKey, q), method, req)
 	})
+	if err == nil && !q.kept && !conn.mayBatch() {
+		res = shim.SetAsideResult(ctx, res)
+	}
+	return res, err
 }
 
 func (q *request) serve(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
@@ -115,7 +119,7 @@ func (q *request) serve(ctx context.Context, method string, req mcp.Request) (mc
 	case *mcp.SubscriptionsListenRequest:
 		return q.listen(ctx, req)
 	case *mcp.ServerRequest[*mcp.InitializeParams]:
-		q.conn.open(q.Server, q.session)
+		q.conn.open(q.values, q.Server, q.session)
 	}
 
 	if method != wire.MethodUpdate { // whose answers are yet to be stored

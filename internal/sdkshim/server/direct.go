@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"maps"
 	"net/http"
 	"os"
 	"reflect"
@@ -12,7 +13,6 @@ import (
 	"sync/atomic"
 	"weak"
 
-	"github.com/modelcontextprotocol/go-sdk/auth"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -76,18 +76,19 @@ type servedKey struct {
 
 // A precedent is what the SDK made of a request that it served.
 type precedent struct {
-	client     *mcp.InitializeParams
-	serverInfo *mcp.Implementation
-	tool       uint64 // the serial number of the registration that was called, if any
+	client *mcp.InitializeParams
+	meta   mcp.Meta // the protocol's own keys
+	tool   uint64   // the serial number of the registration that was called, if any
+	server *serverInfo
+
+	// Closed sessions, for requests that only the library will see. A pool lets the server be freed.
+	unseen sync.Pool
 }
 
 // NewStateless returns such a handler. taskTool returns nil unless the server now has a task
 // tool of that name.
 func NewStateless(getServer func(*http.Request) *mcp.Server, taskTool func(server *mcp.Server, name string) *Registration, opts mcp.StreamableHTTPOptions) *Stateless {
 	opts.Stateless = true
-	if opts.StreamKeepAlive == 0 {
-		opts.StreamKeepAlive = mcp.DefaultStreamKeepAlive
-	}
 	h := &Stateless{opts: opts, getServer: getServer, taskTool: taskTool, served: map[servedKey]*precedent{}}
 	h.sdk = mcp.NewStreamableHTTPHandler(func(r *http.Request) *mcp.Server {
 		if t := trialIn(r.Context()); t != nil {
@@ -102,21 +103,22 @@ func NewStateless(getServer func(*http.Request) *mcp.Server, taskTool func(serve
 func (h *Stateless) Serve(w http.ResponseWriter, r *http.Request, body []byte, calls []*jsonrpc.Request) {
 	var req *directRequest
 	if sdkIsKnown() && len(calls) == 1 {
-		req = decodeDirect(r, body, calls[0])
+		req = decodeDirect(r, body, calls[0], wire.ExtensionVersion)
 	}
 	if req == nil {
 		h.sdk.ServeHTTP(w, r)
 		return
 	}
-	t := new(trial)
-	if h.precedent(req.envelope, nil) != nil {
-		server := t.server(h, r)
-		if p := h.precedent(req.envelope, server); p != nil && server != nil && p.tool == h.toolFor(server, req).serial() {
-			h.dispatch(w, r, server, req, p)
-			return
-		}
+	if h.precedent(req.envelope, nil) == nil {
+		h.try(w, r, req, new(trial))
+		return
 	}
-	h.try(w, r, req, t)
+	server := h.getServer(r)
+	if p := h.precedent(req.envelope, server); p != nil && server != nil && p.tool == h.toolFor(server, req).serial() {
+		h.dispatch(w, r, server, req, p)
+	} else {
+		h.try(w, r, req, &trial{chosen: true, on: server})
+	}
 }
 
 func (h *Stateless) toolFor(server *mcp.Server, req *directRequest) *Registration {
@@ -150,22 +152,33 @@ func (h *Stateless) dispatch(w http.ResponseWriter, r *http.Request, server *mcp
 	if !h.opts.PropagateRequestCancellation {
 		parent = context.WithoutCancel(parent)
 	}
-	ctx, cancel := context.WithCancel(&sdkContext{parent, req.ID, req.logLevel})
+	level, _ := p.meta[mcp.MetaKeyLogLevel].(string)
+	ctx, cancel := context.WithCancel(&sdkContext{parent, req.ID, true, mcp.LoggingLevel(level)})
 	defer cancel()
+	stream := newDirectStream(w, r, &h.opts)
+	defer stream.end()
 
-	stream := &directStream{w: w, gone: r.Context(), asJSON: h.opts.JSONResponse, closed: make(chan struct{})}
-	state := &mcp.ServerSessionState{InitializeParams: cloneClient(p.client), NegotiatedProtocolVersion: wire.ExtensionVersion}
-	session, _ := server.Connect(ctx, stream, &mcp.ServerSessionOptions{State: state}) // a directStream always connects
-	defer session.Close()
+	chain := Chain(server)
+	var session *mcp.ServerSession
+	if req.task != nil && isAlone(chain) {
+		// No code of the host's will see the request, so it needs no session or _meta of its own.
+		if session, _ = p.unseen.Get().(*mcp.ServerSession); session == nil {
+			session = Detach(server, "", wire.ExtensionVersion, p.client)
+		}
+		defer p.unseen.Put(session)
+		maps.Copy(req.meta, p.meta)
+	} else {
+		session = stream.connect(ctx, server, cloneClient(p.client))
+		defer session.Close()
+		for key, value := range p.meta {
+			req.meta[key] = compactValue(value)
+		}
+	}
 	if h.opts.OnRequestSummary != nil {
 		h.opts.OnRequestSummary(r.Context(), mcp.StreamableHTTPRequestSummary{Method: req.Method, RequestID: req.ID})
 	}
-	stream.begin(h.opts.StreamKeepAlive)
-	defer stream.end()
-
-	extra := &mcp.RequestExtra{TokenInfo: auth.TokenInfoFromContext(ctx), Header: r.Header, CloseSSEStream: func(mcp.CloseSSEStreamArgs) {}}
-	res, err := Chain(server)(ctx, req.Method, req.on(session, extra))
-	stream.respond(encodeResponse(req.Request, p.serverInfo, res, err))
+	res, err := chain(ctx, req.Method, req.on(session, r))
+	stream.respond(encodeResponse(req.Request, p.server, res, err))
 }
 
 // A trial is a request that could go direct, but has no precedent and so goes through the SDK.
@@ -175,8 +188,8 @@ type trial struct {
 
 	began atomic.Bool
 	// Set if it succeeded.
-	client *mcp.InitializeParams
-	result mcp.Result
+	precedent *precedent
+	result    mcp.Result
 }
 
 type trialKey struct{}
@@ -199,44 +212,47 @@ func (t *trial) server(h *Stateless, r *http.Request) *mcp.Server {
 
 func (h *Stateless) try(w http.ResponseWriter, r *http.Request, req *directRequest, t *trial) {
 	h.sdk.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), trialKey{}, t)))
-	server, client, result := t.on, t.client, t.result
+	server, p, result := t.on, t.precedent, t.result
 	t.began.Store(true)
-	t.on, t.client, t.result = nil, nil, nil // a task keeps its request's values
+	t.on, t.precedent, t.result = nil, nil, nil // a task keeps its request's values
 	if result == nil {
 		return
 	}
 	// The SDK checks the arguments of a tool with x-mcp-header against headers.
 	tool := h.toolFor(server, req)
 	if info, ok := result.GetMeta()[mcp.MetaKeyServerInfo].(*mcp.Implementation); ok && (req.call == nil || tool != nil && !tool.hasHeaderParams()) {
-		h.remember(string(req.envelope), server, &precedent{client, info, tool.serial()})
+		p.tool, p.server = tool.serial(), newServerInfo(info)
+		h.remember(string(req.envelope), server, p)
 	}
 }
 
 // observe serves a request that has passed all of the SDK's checks.
 func (t *trial) observe(req mcp.Request, serve func() (mcp.Result, error)) (mcp.Result, error) {
 	t.began.Store(true)
-	client := cloneClient(req.GetSession().(*mcp.ServerSession).InitializeParams())
+	p := &precedent{client: cloneClient(req.GetSession().(*mcp.ServerSession).InitializeParams()), meta: Compact(req.GetParams().GetMeta())}
+	maps.DeleteFunc(p.meta, func(key string, _ any) bool { return !strings.HasPrefix(key, protocolPrefix) })
 	res, err := serve()
 	if err == nil && isOurs(res) && res.GetMeta()[mcp.MetaKeyServerInfo] == nil { // which the SDK will now add
-		t.client, t.result = client, res
+		t.precedent, t.result = p, res
 	}
 	return res, err
 }
 
-// An sdkContext has the values that the SDK gives a request on 2026-07-28.
+// An sdkContext has the values that the SDK gives a request.
 type sdkContext struct {
 	context.Context
 	id       jsonrpc.ID
+	modern   bool // it is on 2026-07-28
 	logLevel mcp.LoggingLevel
 }
 
 func (c *sdkContext) Value(key any) any {
-	switch keys := sdkKeys(); key {
-	case keys.id:
+	switch keys := sdkKeys(); {
+	case key == keys.id:
 		return c.id
-	case keys.logLevel:
+	case key == keys.logLevel && c.modern:
 		return c.logLevel
-	case keys.version:
+	case key == keys.version && c.modern:
 		return wire.ExtensionVersion
 	}
 	return c.Context.Value(key)

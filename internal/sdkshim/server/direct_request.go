@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/modelcontextprotocol/go-sdk/auth"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/tidwall/gjson"
@@ -32,34 +33,37 @@ var checkedHeaders = []string{"Content-Type", "Accept", "Origin", "Sec-Fetch-Sit
 // A directRequest is a request that has been decoded without the SDK.
 type directRequest struct {
 	*jsonrpc.Request
+	modern   bool // it is on 2026-07-28
 	envelope []byte
-	logLevel mcp.LoggingLevel
+	meta     mcp.Meta // on 2026-07-28, without the protocol's own keys, which its precedent has
 
 	// It has one of these.
 	call *mcp.CallToolParamsRaw
 	task *wire.TaskParams
+
+	asTask bool // the call has params.task
 }
 
 // decodeDirect returns nil for anything unusual.
-func decodeDirect(r *http.Request, body []byte, call *jsonrpc.Request) *directRequest {
-	if r.Header.Get(wire.HeaderVersion) != wire.ExtensionVersion || len(body) > maxDirectBody || !utf8.Valid(body) {
+func decodeDirect(r *http.Request, body []byte, call *jsonrpc.Request, version string) *directRequest {
+	if r.Header.Get(wire.HeaderVersion) != version || len(body) > maxDirectBody || !utf8.Valid(body) {
 		return nil
 	}
-	req := &directRequest{Request: call}
-	switch call.Method {
-	case wire.MethodCallTool:
+	req := &directRequest{Request: call, modern: version == wire.ExtensionVersion}
+	switch method := call.Method; {
+	case method == wire.MethodCallTool:
 		req.call = new(mcp.CallToolParamsRaw)
-	case wire.MethodGet, wire.MethodUpdate, wire.MethodCancel:
+	case method == wire.MethodGet, method == wire.MethodCancel, method == wire.MethodUpdate && req.modern, method == wire.MethodResult && !req.modern:
 		req.task = new(wire.TaskParams)
 	default:
 		return nil
 	}
-	req.envelope = make([]byte, 0, 512)
+	req.envelope = make([]byte, 0, 448)
 	req.coverHTTP(r)
 	usual := eachMember(gjson.ParseBytes(body), func(key string, value gjson.Result) bool {
 		return key == "jsonrpc" || key == "id" || key == "method" || key == "params" && eachMember(value, req.decodeParam)
 	})
-	if !usual || len(req.envelope) > maxEnvelope {
+	if !usual || call.Params == nil || len(req.envelope) > maxEnvelope || req.call != nil && !req.modern && !req.asTask {
 		return nil
 	}
 	return req
@@ -74,7 +78,11 @@ func (req *directRequest) cover(name, value string) {
 func (req *directRequest) coverHTTP(r *http.Request) {
 	req.cover(r.Method, r.URL.EscapedPath()) // cross-origin protection has patterns for these
 	req.cover("Host", r.Host)
-	if local, ok := r.Context().Value(http.LocalAddrContextKey).(net.Addr); ok {
+	switch local := r.Context().Value(http.LocalAddrContextKey).(type) {
+	case *net.TCPAddr:
+		req.cover("IP", string(local.IP))
+		req.cover("zone", local.Zone)
+	case net.Addr:
 		req.cover("address", local.String())
 	}
 	for _, name := range checkedHeaders {
@@ -93,6 +101,9 @@ func (req *directRequest) decodeParam(key string, value gjson.Result) (usual boo
 	switch {
 	case key == "_meta":
 		return req.decodeMeta(value)
+	case key == "task" && req.call != nil && !req.modern: // which is for DroppedFrom
+		req.asTask = true
+		return value.IsObject()
 	case key == "taskId" && req.task != nil:
 		req.task.ID = strings.Clone(value.Str)
 		return isPlainString(value)
@@ -114,30 +125,26 @@ func (req *directRequest) decodeParam(key string, value gjson.Result) (usual boo
 }
 
 func (req *directRequest) decodeMeta(object gjson.Result) (usual bool) {
-	meta := mcp.Meta{}
-	if req.call != nil {
-		req.call.Meta = meta
-	} else {
-		req.task.Meta = meta
-	}
-	object.Raw = strings.Clone(object.Raw) // or each string would keep the whole body in memory
-	usual = eachMember(object, func(key string, value gjson.Result) (usual bool) {
+	req.meta = mcp.Meta{}
+	return eachMember(object, func(key string, value gjson.Result) (usual bool) {
 		if strings.HasPrefix(key, protocolPrefix) {
-			req.cover(key, value.Raw)
+			if req.cover(key, value.Raw); req.modern {
+				return true
+			}
 		}
-		meta[key], usual = decodeValue(value, maxDirectDepth)
+		req.meta[strings.Clone(key)], usual = decodeValue(value, maxDirectDepth)
 		return usual
 	})
-	level, _ := meta[mcp.MetaKeyLogLevel].(string)
-	req.logLevel = mcp.LoggingLevel(level)
-	return usual
 }
 
 // on returns the request as the SDK would give it to middleware.
-func (req *directRequest) on(session *mcp.ServerSession, extra *mcp.RequestExtra) mcp.Request {
+func (req *directRequest) on(session *mcp.ServerSession, r *http.Request) mcp.Request {
+	extra := &mcp.RequestExtra{TokenInfo: auth.TokenInfoFromContext(r.Context()), Header: r.Header, CloseSSEStream: func(mcp.CloseSSEStreamArgs) {}}
 	if req.call != nil {
+		req.call.Meta = req.meta
 		return &mcp.CallToolRequest{Session: session, Params: req.call, Extra: extra, ID: req.ID}
 	}
+	req.task.Meta = req.meta
 	return &mcp.ServerRequest[*wire.TaskParams]{Session: session, Params: req.task, Extra: extra, ID: req.ID}
 }
 
@@ -161,6 +168,7 @@ func isPlainString(value gjson.Result) bool {
 	return value.Type == gjson.String && len(value.Raw) == len(value.Str)+len(`""`)
 }
 
+// decodeValue copies strings, each of which would otherwise keep the whole body in memory.
 func decodeValue(value gjson.Result, depth int) (decoded any, usual bool) {
 	switch {
 	case depth == 0:
@@ -168,7 +176,7 @@ func decodeValue(value gjson.Result, depth int) (decoded any, usual bool) {
 	case value.IsObject():
 		object := map[string]any{}
 		return object, eachMember(value, func(key string, member gjson.Result) (usual bool) {
-			object[key], usual = decodeValue(member, depth-1)
+			object[strings.Clone(key)], usual = decodeValue(member, depth-1)
 			return usual
 		})
 	case value.IsArray():
@@ -181,7 +189,7 @@ func decodeValue(value gjson.Result, depth int) (decoded any, usual bool) {
 		}
 		return array, true
 	case value.Type == gjson.String:
-		return value.Str, isPlainString(value)
+		return strings.Clone(value.Str), isPlainString(value)
 	}
 	return value.Value(), !math.IsInf(value.Num, 0)
 }

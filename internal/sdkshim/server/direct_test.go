@@ -39,16 +39,20 @@ type exchange struct {
 type site struct {
 	sdk     http.Handler
 	ours    *Stateless
+	session *DirectSession         // in place of ours, if sdk is stateful
 	servers map[string]*mcp.Server // by X-Tenant
 	tools   map[string]*Registration
+	alone   bool // the servers have no middleware of the host's
 	saw     []string
 	bySDK   int // how many requests ours has passed on
+
+	onInitialize func(context.Context, *mcp.ServerSession)
 }
 
 type hostKey struct{}
 
-func newSite(opts mcp.StreamableHTTPOptions) *site {
-	s := &site{tools: map[string]*Registration{}}
+func newSite(opts mcp.StreamableHTTPOptions, alone bool) *site {
+	s := &site{alone: alone, tools: map[string]*Registration{}}
 	s.servers = map[string]*mcp.Server{
 		"other": s.newServer("other", nil),
 		"old":   s.newServer("old", &mcp.ServerOptions{SupportedProtocolVersions: []string{wire.LegacyVersion}}),
@@ -86,27 +90,42 @@ func (s *site) newServer(name string, opts *mcp.ServerOptions) *mcp.Server {
 	server := mcp.NewServer(&mcp.Implementation{Name: name, Version: "<1>"}, opts)
 	s.addTool(server, "tool", `{"type":"object"}`)
 	s.addTool(server, "routed", headerSchema)
-	for _, method := range []string{wire.MethodGet, wire.MethodUpdate, wire.MethodCancel} {
+	for _, method := range []string{wire.MethodGet, wire.MethodUpdate, wire.MethodCancel, wire.MethodResult} {
 		_ = mcp.AddReceivingCustomMethod(server, method, func(context.Context, *mcp.ServerSession, *wire.TaskParams) (mcp.Result, error) { return nil, nil })
 	}
+	if !s.alone {
+		server.AddReceivingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
+			return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+				return next(ctx, method, req)
+			}
+		})
+	}
 	Outermost(server, func(ctx context.Context, method string, req mcp.Request, next mcp.MethodHandler) (mcp.Result, error) {
-		if !req.GetID().IsValid() {
+		if method == wire.MethodInitialize && s.onInitialize != nil {
+			s.onInitialize(ctx, req.GetSession().(*mcp.ServerSession))
+		}
+		if method == wire.MethodInitialize || !req.GetID().IsValid() {
 			return next(ctx, method, req)
 		}
 		session, extra, keys := req.GetSession().(*mcp.ServerSession), req.GetExtra(), sdkKeys()
 		client := session.InitializeParams()
 		s.note(method, fmt.Sprintf("%T %#v", req, req.GetID()), req.GetParams(), client, session.ID(), extra.Header, extra.TokenInfo,
 			ctx.Value(hostKey{}), ctx.Value(keys.logLevel), ctx.Value(keys.version), ctx.Value(keys.id) == req.GetID(), ctx.Err())
-		if client != nil && client.Capabilities != nil {
+		if client != nil && client.Capabilities != nil && mcp.HasParams(req) && !s.alone {
 			s.note(client.Capabilities.RootsV2)
-			clear(client.Capabilities.Extensions) // which no later request must see
+			// No later request must see these changes.
+			declared, _ := req.GetParams().GetMeta()[mcp.MetaKeyClientCapabilities].(map[string]any)
+			clear(declared)
+			clear(client.Capabilities.Extensions)
 			client.Capabilities.Elicitation = nil
 		}
 		var do string
 		switch params := req.GetParams().(type) {
 		case *wire.TaskParams:
-			s.note(params.InputResponses == nil, params.Meta == nil)
-			do = params.ID
+			if params != nil {
+				s.note(params.InputResponses == nil, params.Meta == nil)
+				do = params.ID
+			}
 		case *mcp.CallToolParamsRaw:
 			do = string(params.Arguments)
 			s.note(do)
@@ -118,7 +137,7 @@ func (s *site) newServer(name string, opts *mcp.ServerOptions) *mcp.Server {
 
 var actions = []string{
 	"working", "completed", "spaced", "broken", "failed", "ack", "named", "inline", "asks", "foreign", "nothing", "unhandled", "plain error",
-	"invalid", "wrapped", "unknown", "undeclared", "unsupported", "notify", "notify invalid", "log", "ask",
+	"invalid", "wrapped", "unknown", "undeclared", "unsupported", "notify", "notify invalid", "log", "ask", "legacy", "raw", "waits",
 }
 
 // act does what is named in do.
@@ -128,11 +147,12 @@ func (s *site) act(ctx context.Context, do string, req mcp.Request, next mcp.Met
 	if has("slow") {
 		time.Sleep(70 * time.Second)
 	}
-	if has("notify") {
+	// On its own, the library sends nothing ahead of these answers.
+	if has("notify") && !s.alone {
 		s.note(fmt.Sprint(session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: 1, Message: "<"}),
 			session.NotifyProgress(context.Background(), &mcp.ProgressNotificationParams{ProgressToken: 2}), Notify(ctx, session, wire.NotifyTask, task)))
 	}
-	if has("log") {
+	if has("log") && !s.alone {
 		s.note(fmt.Sprint(session.Log(ctx, &mcp.LoggingMessageParams{Level: "info"}), session.Log(ctx, &mcp.LoggingMessageParams{Level: "error"})))
 	}
 	switch {
@@ -144,6 +164,13 @@ func (s *site) act(ctx context.Context, do string, req mcp.Request, next mcp.Met
 		task.Result = json.RawMessage(`{"a"`)
 	case has("failed"):
 		task.Error = json.RawMessage(`{"code":1}`)
+	case has("waits") && LacksStream(ctx):
+		s.saw = nil
+		return nil, ErrNeedsStream
+	case has("legacy"):
+		return &wire.LegacyCreated{Task: &wire.LegacyTask{TaskCore: task.TaskCore}}, nil
+	case has("raw"):
+		return &RawResult{ResultBase: mcp.ResultBase{Meta: mcp.Meta{"a": 1}}, JSON: []byte(`{"resultType":"complete","content":["<"]}`), Omit: "resultType"}, nil
 	case has("ack"):
 		return &wire.Ack{ResultType: wire.ResultComplete}, nil
 	case has("named"):
@@ -170,7 +197,7 @@ func (s *site) act(ctx context.Context, do string, req mcp.Request, next mcp.Met
 		return nil, wire.MissingExtension("no")
 	case has("unsupported"):
 		return nil, wire.Errorf(mcp.CodeUnsupportedProtocolVersion, "unsupported")
-	case has("ask"):
+	case has("ask") && !s.alone:
 		_, err := session.Elicit(ctx, &mcp.ElicitParams{Message: "?"})
 		s.note(fmt.Sprint(err, session.Ping(ctx, nil)))
 	}
@@ -185,23 +212,32 @@ func (s *site) send(text string, direct bool) *exchange {
 	if err != nil {
 		return nil
 	}
+	if s.session != nil { // the caller has found the session by this
+		r.Header.Set(wire.HeaderSession, s.session.session.ID())
+	}
 	trimmed := Trim([]byte(body))
 	calls, refusal := Parse(trimmed, r.Header.Get(wire.HeaderVersion))
-	if refusal != nil || len(calls) != 1 || calls[0].Method == wire.MethodListen || isBatch(trimmed) {
+	if refusal != nil || len(calls) != 1 || calls[0].Method == wire.MethodListen || isBatch(trimmed) || s.session != nil && r.Method != http.MethodPost {
 		return nil
 	}
 	local := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 80}
 	if r.Header.Get("X-Public") != "" {
 		local.IP = net.IPv4(192, 0, 2, 1)
 	}
-	ctx := context.WithValue(context.WithValue(context.Background(), http.LocalAddrContextKey, local), hostKey{}, len(text))
+	ctx := context.WithValue(context.WithValue(context.Background(), http.LocalAddrContextKey, local), hostKey{}, head)
 	r = r.WithContext(WithTokenInfo(ctx, &auth.TokenInfo{UserID: r.Header.Get("X-User")}))
 	r.Body, s.saw = io.NopCloser(bytes.NewReader(trimmed)), nil
 	w := httptest.NewRecorder()
-	if direct {
-		s.ours.Serve(Unwrapping(w), r, trimmed, calls)
+	if direct && s.session != nil {
+		s.session.Serve(Unwrapping(w, 1), r, trimmed, calls, func(w http.ResponseWriter) bool {
+			s.bySDK++
+			s.sdk.ServeHTTP(w, r)
+			return len(s.saw) > 0
+		})
+	} else if direct {
+		s.ours.Serve(Unwrapping(w, 1), r, trimmed, calls)
 	} else {
-		s.sdk.ServeHTTP(Unwrapping(w), r)
+		s.sdk.ServeHTTP(Unwrapping(w, 1), r)
 	}
 	return &exchange{w.Code, w.Result().Header, w.Body.String(), s.saw}
 }
@@ -257,10 +293,10 @@ var edits = [][2]string{
 }
 
 // warmSite has a precedent for each method.
-func warmSite(t *testing.T, asJSON bool) *site {
+func warmSite(t *testing.T, asJSON, alone bool) *site {
 	protection := http.NewCrossOriginProtection()
 	protection.AddInsecureBypassPattern("/open")
-	s := newSite(mcp.StreamableHTTPOptions{JSONResponse: asJSON, CrossOriginProtection: protection}) //nolint:staticcheck // hosts may still set it
+	s := newSite(mcp.StreamableHTTPOptions{JSONResponse: asJSON, CrossOriginProtection: protection}, alone) //nolint:staticcheck // hosts may still set it
 	for _, method := range directMethods {
 		if s.compare(t, request(method, "working")) {
 			t.Fatalf("the first %s went direct", method)
@@ -270,8 +306,8 @@ func warmSite(t *testing.T, asJSON bool) *site {
 }
 
 func TestDirectDispatchAnswersAsTheSDKDoes(t *testing.T) {
-	for _, asJSON := range []bool{false, true} {
-		s := warmSite(t, asJSON)
+	for mode := range 4 {
+		s := warmSite(t, mode&1 != 0, mode&2 != 0)
 		for _, method := range directMethods {
 			for _, do := range actions {
 				if !s.compare(t, request(method, do)) {
@@ -280,9 +316,9 @@ func TestDirectDispatchAnswersAsTheSDKDoes(t *testing.T) {
 			}
 		}
 		// Edits pile up, so that each request has a near precedent.
-		random, direct := rand.New(rand.NewPCG(1, 2)), 0
-		for i := range 8 * len(edits) {
-			text := request(directMethods[i/len(edits)%len(directMethods)], "working log")
+		random, direct := rand.New(rand.NewPCG(1, uint64(mode))), 0
+		for i := range 2 * len(edits) {
+			text := request(directMethods[(i/len(edits)+mode)%len(directMethods)], "working log")
 			for _, edit := range [][2]string{edits[i%len(edits)], edits[random.IntN(len(edits))], edits[random.IntN(len(edits))]} {
 				text = strings.Replace(text, edit[0], edit[1], 1)
 				if s.compare(t, text); s.compare(t, text) {
@@ -290,7 +326,7 @@ func TestDirectDispatchAnswersAsTheSDKDoes(t *testing.T) {
 				}
 			}
 		}
-		if direct < len(edits) {
+		if direct < len(edits)/2 {
 			t.Errorf("only %d edited requests went direct", direct)
 		}
 	}
@@ -299,13 +335,13 @@ func TestDirectDispatchAnswersAsTheSDKDoes(t *testing.T) {
 func FuzzDirectDispatch(f *testing.F) {
 	for i, edit := range edits {
 		text := request(directMethods[i%2], actions[i%len(actions)])
-		f.Add(request(directMethods[i%4], "working"), strings.Replace(text, edit[0], edit[1], 1), i%3 == 0)
+		f.Add(request(directMethods[i%4], "working"), strings.Replace(text, edit[0], edit[1], 1), i%3 == 0, i%5 == 0)
 	}
-	f.Fuzz(func(t *testing.T, first, second string, asJSON bool) {
+	f.Fuzz(func(t *testing.T, first, second string, asJSON, alone bool) {
 		if strings.Contains(first+second, "slow") {
 			t.Skip()
 		}
-		s := warmSite(t, asJSON)
+		s := warmSite(t, asJSON, alone)
 		for _, text := range []string{first, second, second, first} {
 			s.compare(t, text)
 		}
@@ -313,7 +349,7 @@ func FuzzDirectDispatch(f *testing.F) {
 }
 
 func TestAPrecedentCoversOnlyItsOwnEnvelope(t *testing.T) {
-	s, call := warmSite(t, false), request(wire.MethodCallTool, "working")
+	s, call := warmSite(t, false, false), request(wire.MethodCallTool, "working")
 	// Each pair is a request that is served, and then one that differs a little and is refused.
 	routed := strings.NewReplacer("Name: tool", "Name: routed", `"tool"`, `"routed"`).Replace(call)
 	foreign := strings.Replace(call, "X-User", "Origin: http://example.com\nX-User", 1)
@@ -337,7 +373,7 @@ func TestAPrecedentCoversOnlyItsOwnEnvelope(t *testing.T) {
 
 func TestADirectStreamIsKeptAlive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := warmSite(t, false)
+		s := warmSite(t, false, false)
 		for _, do := range []string{"slow", "slow invalid"} {
 			text := request(wire.MethodGet, do)
 			if !s.compare(t, text) || !strings.HasPrefix(s.send(text, true).Body, ":\n\n:\n\nevent:") {
@@ -379,7 +415,7 @@ func TestAHangUpEndsADirectRequestOnlyIfTheHostSaysSo(t *testing.T) {
 }
 
 func TestPrecedentsAreBoundedAndKeepNoServer(t *testing.T) {
-	s := newSite(mcp.StreamableHTTPOptions{})
+	s := newSite(mcp.StreamableHTTPOptions{}, true)
 	for i := range maxEnvelopes {
 		s.send(strings.Replace(request(wire.MethodGet, "working"), "é", fmt.Sprint(i), 1), true)
 	}

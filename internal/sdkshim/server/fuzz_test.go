@@ -23,6 +23,8 @@ func addMessages(f *testing.F) {
 		`{"jsonrpc":"2.0","id":"a","method":"tools/call","params":{"name":"t","t\u0061sk":{"ttl":1},"task":{"ttl":2}}}`,
 		`{"method":"subscriptions/listen","params":{"notifications":{"taskIds":["a"]}},"jsonrpc":"2.0","id":1e3}`,
 		`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}`,
+		`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":null}`, `{"jsonrpc":"2.0","id":null,"method":"a","params":{},"error":1}`,
+		`{"jsonrpc":1,"jsonrpc":"2.0","id":1,"method":"a","params":{}}`, `{"jsonrpc":"2.0","id":1,"method":"a","params":{"a":"\u+123"}}`,
 		`{"jsonrpc":"2.0","id":1,"error":{"code":1,"message":""}}`,
 		`{"jsonrpc":"2.0","id":1,"method":"ping","x":` + strings.Repeat("[", 1000) + strings.Repeat("]", 1000) + `}`,
 		`{"params":"` + strings.Repeat("x", 3000) + `","id":7}`,
@@ -69,6 +71,12 @@ func FuzzParse(f *testing.F) {
 		for _, refusal := range [][]byte{refusal, TooLarge(data[:len(data)/2], data, 1)} {
 			if refusal != nil && (!json.Valid(refusal) || bytes.ContainsRune(refusal, '\n') || gjson.GetBytes(refusal, "error.code").Int() == 0) {
 				t.Fatalf("the refusal is %q", refusal)
+			}
+		}
+		if quick := usualCall(Trim(data)); quick != nil {
+			want, err := jsonrpc.DecodeMessage(Trim(data))
+			if diff := cmp.Diff(want, jsonrpc.Message(quick), cmp.AllowUnexported(jsonrpc.ID{})); err != nil || diff != "" || !json.Valid(Trim(data)) {
+				t.Fatalf("the SDK decodes it otherwise, or it is not JSON: %v %s", err, diff)
 			}
 		}
 		for _, call := range calls {

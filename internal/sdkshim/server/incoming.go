@@ -55,44 +55,78 @@ func DroppedFrom(req *jsonrpc.Request) (d Dropped) {
 	return d
 }
 
-// members are those of a message, or of an object in one, that this package reads.
+// members are those of a request's params that this package reads.
 type members struct {
-	Version       json.RawMessage `json:"jsonrpc"`
-	ID            json.RawMessage `json:"id"`
-	Method        json.RawMessage `json:"method"`
-	Params        json.RawMessage `json:"params"`
-	Error         json.RawMessage `json:"error"`
+	Arguments     json.RawMessage `json:"arguments"`
 	Task          json.RawMessage `json:"task"`
 	TaskID        json.RawMessage `json:"taskId"`
 	TaskIDs       json.RawMessage `json:"taskIds"`
 	Notifications json.RawMessage `json:"notifications"`
 }
 
-// membersOf reads them with the SDK's own decoder, as parts of object, or finds none if that is
-// not one JSON object. It recurses, so the depth of object must have been checked.
-func membersOf(object []byte) (m members) {
-	if rest, err := fastjson.Parse(object, &m, fastjson.DontMatchCaseInsensitiveStructFields|fastjson.DontCopyRawMessage); err != nil || len(rest) > 0 {
-		return members{}
+func membersOf(params []byte) members { return decodeInPlace[members](params) }
+
+// decodeInPlace uses the SDK's own decoder, but leaves raw values as parts of object. It finds
+// nothing if that is not one JSON object. It recurses, so the depth must have been checked.
+func decodeInPlace[T any](object []byte) (decoded T) {
+	if rest, err := fastjson.Parse(object, &decoded, fastjson.DontMatchCaseInsensitiveStructFields|fastjson.DontCopyRawMessage); err != nil || len(rest) > 0 {
+		return *new(T)
 	}
-	return m
+	return decoded
 }
 
-// nesting returns a bound on the depth of JSON, with no need to parse it.
-func nesting(data []byte) int { return bytes.Count(data, []byte("{")) + bytes.Count(data, []byte("[")) }
-
-// usualCall returns what the SDK would decode from a call as clients write it, in a third of the
-// passes and with no copy of its params. For any other message it returns nil.
-func usualCall(data []byte) *jsonrpc.Request {
+// isShallow reports whether JSON is nested no deeper than the SDK allows. It holds for text
+// that is not JSON too, as far as a decoder would read it.
+func isShallow(data []byte) bool {
 	const sdkDepth = 1000
-	if nesting(data) > sdkDepth {
+	if bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("[")) <= sdkDepth {
+		return true
+	}
+	depth := 0
+	for i := 0; i < len(data) && depth <= sdkDepth; i++ {
+		switch data[i] {
+		case '{', '[':
+			depth++
+		case '}', ']':
+			depth = max(depth-1, 0)
+		case '"':
+			i = endOfString(data, i) - 1
+		}
+	}
+	return depth <= sdkDepth
+}
+
+// endOfString returns the index after the JSON string that starts at open.
+func endOfString(data []byte, open int) (end int) {
+	for end = open + 1; ; end++ {
+		next := bytes.IndexByte(data[end:], '"')
+		if next < 0 {
+			return len(data)
+		}
+		end += next
+		if backslashes := end - len(bytes.TrimRight(data[:end], `\`)); backslashes%2 == 0 {
+			return end + 1
+		}
+	}
+}
+
+// usualCall returns what the SDK would decode from a call as clients write it, in one pass and
+// with no copy of its params. For any other message it returns nil.
+func usualCall(data []byte) *jsonrpc.Request {
+	if !isShallow(data) {
 		return nil
 	}
-	m := membersOf(data)
-	method := gjson.ParseBytes(m.Method)
-	if string(m.Version) != `"2.0"` || !isPlainString(method) || !utf8.ValidString(method.Str) || m.Params == nil || m.Error != nil {
+	m := decodeInPlace[struct {
+		Version string          `json:"jsonrpc"`
+		ID      json.RawMessage `json:"id"`
+		Method  json.RawMessage `json:"method"`
+		Params  json.RawMessage `json:"params"`
+		Error   json.RawMessage `json:"error"`
+	}](data)
+	method, id := gjson.ParseBytes(m.Method), gjson.ParseBytes(m.ID)
+	if m.Version != "2.0" || !isPlainString(method) || !utf8.ValidString(method.Str) || m.Params == nil || m.Error != nil {
 		return nil
 	}
-	id := gjson.ParseBytes(m.ID)
 	var value any = json.Number(id.Raw)
 	if isPlainString(id) && utf8.ValidString(id.Str) {
 		value = id.Str

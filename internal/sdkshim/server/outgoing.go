@@ -3,12 +3,10 @@ package server
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"maps"
 	"net/http"
 	"slices"
-	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	fastjson "github.com/segmentio/encoding/json"
@@ -33,70 +31,54 @@ func Notify(ctx context.Context, session *mcp.ServerSession, method string, para
 	return session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{Meta: mcp.Meta{wrappedKey: notification{"2.0", method, params}}})
 }
 
-// The SDK copies a message five times on its way out. So a large value goes round it: the
-// wrapper has a random token in the value's place, and names that token under this key.
-const tokenKey = "mcptasks_token"
-
-var bypassing sync.Map // a token, as JSON, to the value that it stands for
-
 // NotifyTask is [Notify] for a task, whose result may be large. It is only for protocol
 // 2026-07-28, on which the SDK keeps no message to send again.
 func NotifyTask(ctx context.Context, session *mcp.ServerSession, task wire.Task) error {
-	const large = 64 << 10
-	if len(task.Result) <= large || !isVerbatim(task.Result) {
-		return Notify(ctx, session, wire.NotifyTask, &task)
-	}
-	token := `"` + rand.Text() + `"`
-	bypassing.Store(token, []byte(task.Result))
-	defer bypassing.Delete(token)
-	task.Result = json.RawMessage(token)
-	return session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{Meta: mcp.Meta{
-		wrappedKey: notification{"2.0", wire.NotifyTask, &task}, tokenKey: task.Result,
-	}})
+	sending, sent := context.WithCancel(context.Background())
+	defer sent()
+	return Notify(ctx, session, wire.NotifyTask, SetAsideResult(sending, &task))
 }
 
 // isVerbatim reports whether value is JSON that can be sent as it is, on one line.
 func isVerbatim(value []byte) bool {
-	return bytes.IndexByte(value, '\n') < 0 && bytes.IndexByte(value, '\r') < 0 && isJSON(value)
-}
-
-// isJSON is [json.Valid], only quicker. The quick check recurses, so it is not for what may be deep.
-func isJSON(value []byte) bool {
-	if nesting(value) > 10_000 {
-		return json.Valid(value)
-	}
-	return fastjson.Valid(value)
+	return bytes.IndexByte(value, '\n') < 0 && bytes.IndexByte(value, '\r') < 0 && isShallow(value) && fastjson.Valid(value)
 }
 
 var wrapperStart = []byte(`{"jsonrpc":"2.0","method":"` + wire.NotifyProgress + `","params":`)
 
-// wrappedIn returns the pieces of the notification that params wrap, or nil.
-func wrappedIn(params []byte) [][]byte {
-	found := gjson.GetManyBytes(params, "_meta."+wrappedKey, "progressToken", "_meta."+tokenKey)
+// wrappedIn returns the notification that params wrap, or nil.
+func wrappedIn(params []byte) []byte {
+	found := gjson.GetManyBytes(params, "_meta."+wrappedKey, "progressToken")
 	if !found[0].IsObject() || found[1].Type != gjson.Null { // a real progress notification has a token
 		return nil
 	}
-	message := []byte(found[0].Raw)
-	if value, ok := bypassing.Load(found[2].Raw); ok {
-		before, after, _ := bytes.Cut(message, []byte(found[2].Raw))
-		return [][]byte{before, value.([]byte), after}
-	}
-	return [][]byte{message}
+	return []byte(found[0].Raw)
 }
 
-// unwrapped replaces such a wrapper with its notification in one write of the SDK's: a line of
-// JSON, or a server-sent event, each of which ends in the whole message. It returns the pieces
-// to send, or nil if frame is no wrapper.
+// unwrapped replaces such a wrapper with its notification, and a token with its result, in one
+// write of the SDK's: a line of JSON, or a server-sent event, each of which ends in the whole
+// message. It returns the pieces to send, or nil if frame has neither.
 func unwrapped(frame []byte) [][]byte {
-	start := bytes.IndexByte(frame, '{')
-	if start < 0 || !bytes.HasPrefix(frame[start:], wrapperStart) {
+	start, end := bytes.IndexByte(frame, '{'), bytes.LastIndexByte(frame, '}')+1
+	if start < 0 || end < start {
 		return nil
 	}
-	message := wrappedIn(frame[start+len(wrapperStart):])
-	if message == nil {
-		return nil
+	message, wrapped := frame[start:end], false
+	if params, ok := bytes.CutPrefix(message, wrapperStart); ok {
+		if inner := wrappedIn(params); inner != nil {
+			message, wrapped = inner, true
+		}
 	}
-	return slices.Concat([][]byte{frame[:start]}, message, [][]byte{frame[bytes.LastIndexByte(frame, '}')+1:]})
+	pieces, hasToken := withResult(message)
+	switch {
+	case !hasToken && !wrapped:
+		return nil
+	case !hasToken:
+		pieces = [][]byte{message}
+	case pieces == nil:
+		pieces = [][]byte{encodeError(json.RawMessage(gjson.GetBytes(message, "id").Raw), errResultGone.Code, errResultGone.Message)}
+	}
+	return slices.Concat([][]byte{frame[:start]}, pieces, [][]byte{frame[end:]})
 }
 
 // unwrap returns what to send for frame, in one piece.
@@ -107,12 +89,26 @@ func unwrap(frame []byte) []byte {
 	return frame
 }
 
-// Unwrapping returns a writer for the SDK's HTTP handler through which [Notify] works.
-func Unwrapping(w http.ResponseWriter) http.ResponseWriter { return unwrappingWriter{w} }
+// Unwrapping returns a writer for the response to that many calls, through which [Notify] and
+// [SetAsideResult] work.
+func Unwrapping(w http.ResponseWriter, calls int) http.ResponseWriter {
+	return &unwrappingWriter{ResponseWriter: w, oneCall: calls == 1}
+}
 
-type unwrappingWriter struct{ http.ResponseWriter }
+type unwrappingWriter struct {
+	http.ResponseWriter
+	oneCall, answered bool
+}
 
-func (w unwrappingWriter) Write(frame []byte) (int, error) {
+// isAnswer reports whether frame is an event, with no ID, whose message is a response.
+func isAnswer(frame []byte) bool {
+	rest, ok := bytes.CutPrefix(frame, []byte("event: message\ndata: "+`{"jsonrpc":"2.0","id":`))
+	rest = bytes.TrimLeft(rest, "0123456789")
+	return ok && !bytes.HasPrefix(rest, []byte(`,"method"`)) // the server's own requests have numbers
+}
+
+func (w *unwrappingWriter) Write(frame []byte) (int, error) {
+	w.answered = w.oneCall && isAnswer(frame)
 	pieces := unwrapped(frame)
 	if pieces == nil {
 		return w.ResponseWriter.Write(frame)
@@ -125,8 +121,16 @@ func (w unwrappingWriter) Write(frame []byte) (int, error) {
 	return len(frame), nil
 }
 
-// Unwrap lets the SDK flush.
-func (w unwrappingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+// FlushError holds back the last answer, so that it leaves together with the end of the response.
+func (w *unwrappingWriter) FlushError() error {
+	if w.answered {
+		return nil
+	}
+	return http.NewResponseController(w.ResponseWriter).Flush()
+}
+
+// Unwrap is for [http.ResponseController], as is FlushError.
+func (w *unwrappingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 // A RawResult is a result that is JSON already. Its Meta is added to the _meta in
 // that JSON, and no other value is re-encoded.
@@ -137,22 +141,41 @@ type RawResult struct {
 }
 
 // MarshalJSON implements [json.Marshaler].
-func (r *RawResult) MarshalJSON() ([]byte, error) {
-	meta := maps.Clone(r.Meta)
-	out := append(make([]byte, 0, len(r.JSON)+256), '{')
-	gjson.ParseBytes(r.JSON).ForEach(func(key, value gjson.Result) bool {
-		if key.Str == "_meta" && len(meta) > 0 {
-			value.ForEach(func(key, value gjson.Result) bool {
-				if key.Str != wire.MetaRelatedTask || meta[key.Str] == nil {
-					meta[key.Str] = json.RawMessage(value.Raw)
-				}
-				return true
-			})
-		} else if key.Str != r.Omit {
-			out = append(append(append(append(out, key.Raw...), ':'), value.Raw...), ',')
-		}
-		return true
-	})
+func (r *RawResult) MarshalJSON() ([]byte, error) { return r.appendTo(nil) }
+
+// verbatimMembers returns the part of JSON that is sent, if that is in one piece, as it usually is.
+func (r *RawResult) verbatimMembers() (members []byte, ok bool) {
+	const first = `{"resultType":"complete",`
+	if !bytes.HasPrefix(r.JSON, []byte(first)) || !bytes.HasSuffix(r.JSON, []byte("}")) || gjson.GetBytes(r.JSON, "_meta").Exists() {
+		return nil, false
+	}
+	if r.Omit == "resultType" {
+		return r.JSON[len(first) : len(r.JSON)-1], true
+	}
+	return r.JSON[1 : len(r.JSON)-1], r.Omit == ""
+}
+
+func (r *RawResult) appendTo(out []byte) ([]byte, error) {
+	meta := r.Meta
+	out = append(slices.Grow(out, len(r.JSON)+128), '{')
+	if members, ok := r.verbatimMembers(); ok {
+		out = append(append(out, members...), ',')
+	} else {
+		meta = maps.Clone(meta)
+		gjson.ParseBytes(r.JSON).ForEach(func(key, value gjson.Result) bool {
+			if key.Str == "_meta" && len(meta) > 0 {
+				value.ForEach(func(key, value gjson.Result) bool {
+					if key.Str != wire.MetaRelatedTask || meta[key.Str] == nil {
+						meta[key.Str] = json.RawMessage(value.Raw)
+					}
+					return true
+				})
+			} else if key.Str != r.Omit {
+				out = append(append(append(append(out, key.Raw...), ':'), value.Raw...), ',')
+			}
+			return true
+		})
+	}
 	if len(meta) == 0 {
 		return append(bytes.TrimSuffix(out, []byte(",")), '}'), nil
 	}

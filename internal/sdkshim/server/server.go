@@ -19,22 +19,41 @@ type layer struct {
 }
 
 func (l *layer) handle(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+	if err := restoreArguments(req); err != nil {
+		return nil, err
+	}
 	if t := trialIn(ctx); t != nil {
 		return t.observe(req, func() (mcp.Result, error) { return l.intercept(ctx, method, req, l.next) })
 	}
 	return l.intercept(ctx, method, req, l.next)
 }
 
-// Functions do not compare, but all values of one method share their code.
-var layerCode = reflect.ValueOf(new(layer).handle).Pointer()
+// handleAlone is handle, in a layer with none of the host's middleware inside it.
+func (l *layer) handleAlone(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+	return l.handle(ctx, method, req)
+}
+
+// Functions do not compare, but all values of one method or literal share their code.
+func codeOf(h mcp.MethodHandler) uintptr { return reflect.ValueOf(h).Pointer() }
+
+var (
+	layerCode, aloneCode = codeOf(new(layer).handle), codeOf(new(layer).handleAlone)
+	sdkCode              = codeOf(Chain(mcp.NewServer(new(mcp.Implementation), nil)))
+)
+
+// isAlone reports whether a server's chain has our interceptor, and no middleware of the host's.
+func isAlone(chain mcp.MethodHandler) bool { return codeOf(chain) == aloneCode }
 
 // Outermost makes intercept the server's outermost receiving middleware. It adds
 // nothing if it is there already; if the host has added middleware since, intercept
 // is in the chain twice.
 func Outermost(server *mcp.Server, intercept Interceptor) {
 	server.AddReceivingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
-		if reflect.ValueOf(next).Pointer() == layerCode {
+		switch codeOf(next) {
+		case layerCode, aloneCode:
 			return next
+		case sdkCode:
+			return (&layer{intercept, next}).handleAlone
 		}
 		return (&layer{intercept, next}).handle
 	})

@@ -82,7 +82,7 @@ func TestNotifyThroughTheSDKsEventStream(t *testing.T) {
 		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", strings.NewReader(call))
 		r.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"*/*"}}
 		mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server },
-			&mcp.StreamableHTTPOptions{Stateless: true, EventStore: events}).ServeHTTP(Unwrapping(w), r)
+			&mcp.StreamableHTTPOptions{Stateless: true, EventStore: events}).ServeHTTP(Unwrapping(w, 1), r)
 
 		var got []string
 		for event := range strings.SplitSeq(strings.TrimSuffix(w.Body.String(), "\n\n"), "\n\n") {

@@ -105,6 +105,26 @@ type lineReader struct {
 	in     *bufio.Reader
 	out    *lineWriter
 	unread []byte
+
+	mu    sync.Mutex
+	aside Token
+}
+
+// setAside keeps only one call's arguments, since the SDK may drop a call unseen.
+func (r *lineReader) setAside(line []byte, calls []*jsonrpc.Request) []byte {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(line) > large && len(calls) == 1 && !r.aside.pending() {
+		line, r.aside = SetAsideArguments(line, calls[0], false)
+	}
+	return line
+}
+
+func (r *lineReader) Close() error {
+	r.mu.Lock()
+	r.aside.Release()
+	r.mu.Unlock()
+	return r.Closer.Close()
 }
 
 func (r *lineReader) Read(p []byte) (int, error) {
@@ -116,8 +136,8 @@ func (r *lineReader) Read(p []byte) (int, error) {
 			}
 			continue
 		}
-		if refusal := r.check(line, end); refusal == nil {
-			r.unread = append(line, '\n')
+		if calls, refusal := r.check(line, end); refusal == nil {
+			r.unread = append(r.setAside(line, calls), '\n')
 		} else if _, err := r.out.Write(append(refusal, '\n')); err != nil {
 			return 0, err
 		}
@@ -136,25 +156,33 @@ func (r *lineReader) readLine() (line, end []byte, err error) {
 		var piece []byte
 		if piece, err = r.in.ReadSlice('\n'); end != nil {
 			end = append(end[max(0, len(end)-kept):], piece[max(0, len(piece)-kept):]...)
-		} else if line = append(line, piece...); r.MaxMessage > 0 && len(line) > r.MaxMessage {
+		} else if line = append(doubled(line, len(piece)), piece...); r.MaxMessage > 0 && len(line) > r.MaxMessage {
 			end = bytes.Clone(line[max(0, len(line)-kept):])
 		}
 	}
 	return line, end, err
 }
 
-func (r *lineReader) check(line, end []byte) (refusal []byte) {
-	if end != nil {
-		return TooLarge(line, end, int64(r.MaxMessage))
+// doubled makes room for more bytes. Left to itself, append would copy a long line five times over.
+func doubled(line []byte, more int) []byte {
+	if len(line)+more <= cap(line) {
+		return line
 	}
-	calls, refusal := Parse(line, r.Version())
+	return slices.Grow(line, max(more, len(line)))
+}
+
+func (r *lineReader) check(line, end []byte) (calls []*jsonrpc.Request, refusal []byte) {
+	if end != nil {
+		return nil, TooLarge(line, end, int64(r.MaxMessage))
+	}
+	calls, refusal = Parse(line, r.Version())
 	if isBatch(line) && !r.out.expectBatch(calls) {
-		return IDInUse()
+		return nil, IDInUse()
 	}
 	for _, call := range calls {
 		r.Saw(call)
 	}
-	return refusal
+	return calls, refusal
 }
 
 // An in-memory transport keeps its bytes to itself.
@@ -182,13 +210,19 @@ func (c inMemoryConn) Read(ctx context.Context) (jsonrpc.Message, error) {
 }
 
 func (c inMemoryConn) Write(ctx context.Context, m jsonrpc.Message) error {
-	if req, ok := m.(*jsonrpc.Request); ok && req.Method == wire.NotifyProgress {
-		if pieces := wrappedIn(req.Params); pieces != nil {
-			message := slices.Concat(pieces...)
-			m = &jsonrpc.Request{
-				Method: gjson.GetBytes(message, "method").Str,
-				Params: json.RawMessage(gjson.GetBytes(message, "params").Raw),
-			}
+	switch sent := m.(type) {
+	case *jsonrpc.Request:
+		if sent.Method != wire.NotifyProgress {
+			break
+		}
+		if message := wrappedIn(sent.Params); message != nil {
+			m = &jsonrpc.Request{Method: gjson.GetBytes(message, "method").Str, Params: unwrap([]byte(gjson.GetBytes(message, "params").Raw))}
+		}
+	case *jsonrpc.Response:
+		if pieces, hasToken := withResult(sent.Result); pieces != nil {
+			m = &jsonrpc.Response{ID: sent.ID, Result: slices.Concat(pieces...)}
+		} else if hasToken {
+			m = &jsonrpc.Response{ID: sent.ID, Error: errResultGone}
 		}
 	}
 	return c.Connection.Write(ctx, m)
