@@ -70,7 +70,7 @@ type arrival struct {
 	gone    context.Context // ends once no response could reach the client
 	closing context.Context // ends when the node starts to shut down
 
-	stored bool         // the SDK keeps its response, to send again
+	kept   bool         // the SDK keeps its response, to send again or in a batch
 	size   int          // in bytes, at least if it is large
 	body   *budget.Hold // the room that it has, if it is large
 	reader *budget.Peer // whoever reads its reply, if they can be cut off
