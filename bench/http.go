@@ -97,9 +97,9 @@ func httpRows(l *lab, setting string, usual bool, tasksEach int) (rows []row, er
 		}
 		return ld
 	}
-	inMemory, onDisk, mcpGo := childSpec{Server: "ours"}, childSpec{Server: "ours", Database: database{Dialect: onSQLite}}, childSpec{Server: "mcp-go"}
+	withMemstore, onDisk, mcpGo := childSpec{Server: "ours"}, childSpec{Server: "ours", Database: database{Dialect: onSQLite}}, childSpec{Server: "mcp-go"}
 
-	gets, legacyGets := newLoad("ours", inMemory, extension, polls(tasksEach)), newLoad("ours", inMemory, legacy, polls(tasksEach))
+	gets, legacyGets := newLoad("ours", withMemstore, extension, polls(tasksEach)), newLoad("ours", withMemstore, legacy, polls(tasksEach))
 	peerGets := newLoad("mcp-go", mcpGo, legacy, polls(tasksEach))
 	ours, oursLegacy := newLoad("ours", onDisk, extension, lifecycles), newLoad("ours", onDisk, legacy, lifecycles)
 	peer := newLoad("mcp-go in memory", mcpGo, legacy, lifecycles)

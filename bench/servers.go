@@ -37,12 +37,13 @@ func textResult(text string) *mcp.CallToolResult {
 	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: text}}}
 }
 
-func ourServer(spec childSpec) (http.Handler, error) {
+// ourNode has started, and has the tools of every suite that dials it.
+func ourNode(spec childSpec) (*taskserver.Runtime, *mcp.Server, error) {
 	var store taskstore.TaskStore = memstore.New()
 	if spec.Database.DSN != "" {
 		var err error
 		if store, _, err = spec.openStore(); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
 	tasks, server := taskserver.New(service, store, spec.serverOptions()), mcp.NewServer(implementation, nil)
@@ -69,12 +70,16 @@ func ourServer(spec childSpec) (http.Handler, error) {
 	}
 	addWideTools(tasks, server)
 	addHeavyTools(tasks, server)
-	ctx := context.Background()
-	if err := tasks.Start(ctx); err != nil {
+	return tasks, server, tasks.Start(context.Background())
+}
+
+func ourServer(spec childSpec) (http.Handler, error) {
+	tasks, server, err := ourNode(spec)
+	if err != nil {
 		return nil, err
 	}
 	if spec.Stdio {
-		return nil, tasks.Run(ctx, server, &mcp.StdioTransport{})
+		return nil, tasks.Run(context.Background(), server, &mcp.StdioTransport{})
 	}
 	return tasks.Handler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{JSONResponse: !spec.Defaults}), nil
 }

@@ -36,9 +36,12 @@ type wideRig struct {
 var wideCases = []wideCase{
 	{"payload", "call and result, each of that many bytes", []int{10, 40_000, 400_000, 4<<20 - 100}, echoCase(extension)},
 	{"legacy", "the same on 2025-11-25", []int{10, 40_000, 400_000, 4<<20 - 100}, echoCase(legacy)},
-	{"stdio", "the same through taskclient over stdio", []int{10, 40_000, 400_000, 4<<20 - 100}, clientCase(true)},
-	{"client", "the same through taskclient over HTTP", []int{10, 40_000, 400_000, 4<<20 - 100}, clientCase(false)},
+	{"stdio", "the same through taskclient over stdio", []int{10, 40_000, 400_000, 4<<20 - 100}, clientCase(overStdio)},
+	{"memory", "the same through taskclient in memory", []int{10, 40_000, 400_000, 4<<20 - 100}, clientCase(inMemory)},
+	{"client", "the same through taskclient over HTTP", []int{10, 40_000, 400_000, 4<<20 - 100}, clientCase(overHTTP)},
 	{"command", "the same through `mcptasks call`", []int{10, 100_000}, commandCase},
+	{"stdio-calls", "that many calls through one taskclient over stdio, 64 at once", []int{500, 5000}, clientCallsCase(overStdio)},
+	{"memory-calls", "the same in memory", []int{500, 5000}, clientCallsCase(inMemory)},
 	{"poll", "one tasks/get of a task with that many bytes of arguments", []int{10, 4<<20 - 100}, pollCase},
 	{"owners", "5,000 lifecycles among that many users", []int{1, 100, 10_000}, ownersCase},
 	{"running", "starting that many tasks for one user", []int{100, 1000}, runningCase},
@@ -118,7 +121,7 @@ func (c wideCase) measure(l *lab, d dialect, size int) (string, error) {
 		return "", err
 	}
 	cell := figure(float64(size)) + ": " + figure(took.median()) + " ms"
-	if c.name == "stdio" { // its server has no address to ask
+	if strings.HasPrefix(c.name, "stdio") || strings.HasPrefix(c.name, "memory") { // its server has no address to ask
 		return cell, nil
 	}
 	peak, err := w.server.gauge("peak")

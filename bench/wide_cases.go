@@ -5,17 +5,13 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net/http"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/tidwall/gjson"
-
-	"github.com/mcptasks/mcptasks/taskclient"
 )
 
 type prepareFunc = func(w *wideRig, size int) (func() error, error)
@@ -52,42 +48,6 @@ func echoCase(p protocol) prepareFunc {
 		text := prose(size)
 		arguments := `{"text":"` + text + `"}`
 		return func() error { return connected[0].run("echo", arguments, text) }, err
-	}
-}
-
-type bearer string
-
-func (b bearer) RoundTrip(r *http.Request) (*http.Response, error) {
-	r = r.Clone(r.Context())
-	r.Header.Set("Authorization", "Bearer "+string(b))
-	return http.DefaultTransport.RoundTrip(r)
-}
-
-func clientCase(stdio bool) prepareFunc {
-	return func(w *wideRig, size int) (func() error, error) {
-		var transport mcp.Transport = &mcp.StreamableClientTransport{
-			Endpoint: "http://" + w.server.addr + "/mcp", HTTPClient: &http.Client{Transport: bearer("user")},
-		}
-		if stdio {
-			cmd, err := childCommand(childSpec{Server: "ours", Database: w.database, Stdio: true})
-			if err != nil {
-				return nil, err
-			}
-			transport = &mcp.CommandTransport{Command: cmd}
-		}
-		session, err := taskclient.Connect(context.Background(), mcp.NewClient(implementation, nil), transport, nil)
-		if err != nil {
-			return nil, err
-		}
-		w.later(func() { _ = session.Close() })
-		text := prose(size)
-		return func() error {
-			res, err := session.CallTool(context.Background(), &mcp.CallToolParams{Name: "echo", Arguments: map[string]string{"text": text}})
-			if err != nil {
-				return err
-			}
-			return expect(text)(res.Content[0].(*mcp.TextContent).Text, nil)
-		}, nil
 	}
 }
 

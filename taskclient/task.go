@@ -148,8 +148,8 @@ func hasCode(err error, code int64) bool {
 // decodeCreated reads the reply that creates a task. Only the ID is required of it,
 // since a poll gives the rest.
 func decodeCreated(data json.RawMessage) (*wire.ReceivedTask, error) {
-	var state wire.ReceivedTask
-	if err := json.Unmarshal(data, &state); err != nil {
+	state, err := wire.Unmarshal[wire.ReceivedTask](data)
+	if err != nil {
 		return nil, fmt.Errorf("the server sent a malformed task: %w", err)
 	}
 	if state.ID == "" {

@@ -1,14 +1,17 @@
 package record
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	fastjson "github.com/segmentio/encoding/json"
 	"github.com/tidwall/gjson"
 
 	"github.com/mcptasks/mcptasks/internal/wire"
@@ -18,21 +21,45 @@ import (
 // EncodeResult returns the outcome of a completed task, which is the result as
 // protocol 2026-07-28 sends it.
 func EncodeResult(res *mcp.CallToolResult) ([]byte, error) {
-	content := res.Content
-	if content == nil {
-		content = []mcp.Content{}
+	var errs []error
+	raw := func(encoded []byte, err error) json.RawMessage {
+		errs = append(errs, err)
+		return encoded
 	}
-	encoded, err := json.Marshal(struct {
-		ResultType string        `json:"resultType"`
-		Meta       mcp.Meta      `json:"_meta,omitempty"`
-		Content    []mcp.Content `json:"content"`
-		Structured any           `json:"structuredContent,omitempty"`
-		IsError    bool          `json:"isError,omitempty"`
-	}{wire.ResultComplete, res.Meta, content, res.StructuredContent, res.IsError})
-	if err != nil {
+	stored := struct {
+		ResultType string            `json:"resultType"`
+		Meta       json.RawMessage   `json:"_meta,omitempty"`
+		Content    []json.RawMessage `json:"content"`
+		Structured json.RawMessage   `json:"structuredContent,omitempty"`
+		IsError    bool              `json:"isError,omitempty"`
+	}{ResultType: wire.ResultComplete, Content: make([]json.RawMessage, len(res.Content)), IsError: res.IsError}
+	if len(res.Meta) > 0 {
+		stored.Meta = raw(json.Marshal(res.Meta))
+	}
+	if res.StructuredContent != nil {
+		stored.Structured = raw(json.Marshal(res.StructuredContent))
+	}
+	size := len(stored.Meta) + len(stored.Structured) + 96
+	for i, content := range res.Content {
+		stored.Content[i] = raw(encodeContent(content))
+		size += len(stored.Content[i]) + 1
+	}
+	if err := cmp.Or(errs...); err != nil {
 		return nil, fmt.Errorf("the result cannot be encoded: %w", err)
 	}
-	return encoded, nil
+	return fastjson.Append(make([]byte, 0, size), &stored, fastjson.TrustRawMessage)
+}
+
+// encodeContent calls the SDK's own encoders directly, since [json.Marshal] would take longer to
+// check their output than they take to make it.
+func encodeContent(content mcp.Content) ([]byte, error) {
+	switch content.(type) {
+	case *mcp.TextContent, *mcp.ImageContent, *mcp.AudioContent, *mcp.EmbeddedResource:
+		if !reflect.ValueOf(content).IsNil() {
+			return content.MarshalJSON()
+		}
+	}
+	return json.Marshal(content)
 }
 
 // DecodeResult is the inverse of [EncodeResult]. Structured content stays a

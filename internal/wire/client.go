@@ -96,14 +96,13 @@ func CreatedTask(result json.RawMessage) json.RawMessage {
 	if !MayHoldWord(result, `"task"`, `"taskId"`) { // so that most results skip the parse
 		return nil
 	}
-	var shape struct {
+	shape, _ := Unmarshal[struct { // a field of another type leaves the others filled in
 		ResultType        string
 		TaskID            string
 		Task              json.RawMessage
 		Content           []struct{}
 		StructuredContent json.RawMessage
-	}
-	_ = json.Unmarshal(result, &shape) // a field of another type leaves the others filled in
+	}](result)
 	// Some servers leave out resultType. The SDK would read that as an empty success.
 	unmarked := shape.TaskID != "" && len(shape.Content) == 0 && shape.StructuredContent == nil &&
 		(shape.ResultType == "" || shape.ResultType == ResultComplete)

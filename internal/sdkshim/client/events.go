@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"errors"
 	"io"
+
+	"github.com/mcptasks/mcptasks/internal/wire"
 )
 
 // A chunkReader reads the chunks that next returns, up to its first error.
@@ -39,7 +41,7 @@ func (f *eventFilter) nextEvent() ([]byte, error) {
 	var event []byte
 	for lineStart := 0; ; {
 		chunk, err := f.lines.ReadSlice('\n')
-		event = append(event, chunk...)
+		event = wire.AppendPiece(event, chunk)
 		switch {
 		case f.maxEvent > 0 && len(event) > f.maxEvent:
 			if ex := f.reply.ex; ex != nil {

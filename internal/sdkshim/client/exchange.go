@@ -128,13 +128,16 @@ func (ex *Exchange) sending(id func() any) {
 	})
 }
 
+// asTask goes first in the params of a call, which always hold a name.
+const asTask = `"task":{},`
+
 // outgoing returns the request to send in place of req.
 func (ex *Exchange) outgoing(req *jsonrpc.Request) *jsonrpc.Request {
 	if !ex.AsTask || req.Method != wire.MethodCallTool {
 		return req
 	}
 	c := *req
-	c.Params = append([]byte(`{"task":{},`), req.Params[1:]...) // the params always hold a name
+	c.Params = append([]byte("{"+asTask), req.Params[1:]...)
 	return &c
 }
 

@@ -10,6 +10,7 @@ import (
 	"io"
 	"mime"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -144,13 +145,11 @@ func (r *reply) fetch(req *http.Request) (*http.Response, error) {
 		req.Header.Set(wire.HeaderName, encodeNameHeader(ex.TaskID))
 	}
 	if ex.AsTask {
-		if call := postedCall(req); call != nil {
-			data, err := jsonrpc.EncodeMessage(ex.outgoing(call))
+		// The SDK writes only a numeric ID before this.
+		const start = `,"method":"` + wire.MethodCallTool + `","params":{`
+		if before, params, ok := bytes.Cut(postedBody(req), []byte(start)); ok {
 			req.Body.Close()
-			if err != nil {
-				return nil, err
-			}
-			setPostBody(req, data)
+			setPostBody(req, slices.Concat(before, []byte(start+asTask), params))
 		}
 	}
 	ex.sending(func() any { return gjson.GetBytes(postedBody(req), "id").String() })
@@ -172,13 +171,13 @@ func (r *reply) filter(data []byte) (replacement []byte, replace bool) {
 		}
 		return nil, false
 	}
-	var envelope struct {
+	envelope, err := wire.Unmarshal[struct {
 		ID     json.RawMessage `json:"id"`
 		Method string          `json:"method"`
 		Params json.RawMessage `json:"params"`
 		Result json.RawMessage `json:"result"`
-	}
-	if json.Unmarshal(data, &envelope) != nil {
+	}](data)
+	if err != nil {
 		return nil, false
 	}
 	if envelope.Method != "" {

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/tidwall/gjson"
 )
@@ -151,7 +152,7 @@ func (f *lineFilter) skip(text []byte) {
 func (f *lineFilter) readLine(used int) (line []byte, err error) {
 	for {
 		chunk, err := f.lines.ReadSlice('\n')
-		if line = append(line, chunk...); f.maxLine > 0 && used+len(line) > f.maxLine {
+		if line = wire.AppendPiece(line, chunk); f.maxLine > 0 && used+len(line) > f.maxLine {
 			return nil, fmt.Errorf("a line from the server exceeded the maximum line length of %d bytes", f.maxLine)
 		}
 		if !errors.Is(err, bufio.ErrBufferFull) {

@@ -75,45 +75,10 @@ func decodeInPlace[T any](object []byte) (decoded T) {
 	return decoded
 }
 
-// isShallow reports whether JSON is nested no deeper than the SDK allows. It holds for text
-// that is not JSON too, as far as a decoder would read it.
-func isShallow(data []byte) bool {
-	const sdkDepth = 1000
-	if bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("[")) <= sdkDepth {
-		return true
-	}
-	depth := 0
-	for i := 0; i < len(data) && depth <= sdkDepth; i++ {
-		switch data[i] {
-		case '{', '[':
-			depth++
-		case '}', ']':
-			depth = max(depth-1, 0)
-		case '"':
-			i = endOfString(data, i) - 1
-		}
-	}
-	return depth <= sdkDepth
-}
-
-// endOfString returns the index after the JSON string that starts at open.
-func endOfString(data []byte, open int) (end int) {
-	for end = open + 1; ; end++ {
-		next := bytes.IndexByte(data[end:], '"')
-		if next < 0 {
-			return len(data)
-		}
-		end += next
-		if backslashes := end - len(bytes.TrimRight(data[:end], `\`)); backslashes%2 == 0 {
-			return end + 1
-		}
-	}
-}
-
 // usualCall returns what the SDK would decode from a call as clients write it, in one pass and
 // with no copy of its params. For any other message it returns nil.
 func usualCall(data []byte) *jsonrpc.Request {
-	if !isShallow(data) {
+	if !wire.IsShallow(data) {
 		return nil
 	}
 	m := decodeInPlace[struct {

@@ -85,7 +85,7 @@ func withoutLongStrings(text []byte) (shape []byte) {
 		if open < 0 {
 			return append(shape, text...)
 		}
-		end := endOfString(text, open)
+		end := wire.EndOfString(text, open)
 		if isKey := bytes.HasPrefix(bytes.TrimLeft(text[end:], " \t\r\n"), []byte(":")); end-open > 1<<10 && !isKey {
 			shape = append(append(shape, text[:open]...), `""`...)
 		} else {

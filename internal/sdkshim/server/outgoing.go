@@ -41,7 +41,7 @@ func NotifyTask(ctx context.Context, session *mcp.ServerSession, task wire.Task)
 
 // isVerbatim reports whether value is JSON that can be sent as it is, on one line.
 func isVerbatim(value []byte) bool {
-	return bytes.IndexByte(value, '\n') < 0 && bytes.IndexByte(value, '\r') < 0 && isShallow(value) && fastjson.Valid(value)
+	return bytes.IndexByte(value, '\n') < 0 && bytes.IndexByte(value, '\r') < 0 && wire.IsShallow(value) && fastjson.Valid(value)
 }
 
 var wrapperStart = []byte(`{"jsonrpc":"2.0","method":"` + wire.NotifyProgress + `","params":`)

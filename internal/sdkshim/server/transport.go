@@ -156,19 +156,11 @@ func (r *lineReader) readLine() (line, end []byte, err error) {
 		var piece []byte
 		if piece, err = r.in.ReadSlice('\n'); end != nil {
 			end = append(end[max(0, len(end)-kept):], piece[max(0, len(piece)-kept):]...)
-		} else if line = append(doubled(line, len(piece)), piece...); r.MaxMessage > 0 && len(line) > r.MaxMessage {
+		} else if line = wire.AppendPiece(line, piece); r.MaxMessage > 0 && len(line) > r.MaxMessage {
 			end = bytes.Clone(line[max(0, len(line)-kept):])
 		}
 	}
 	return line, end, err
-}
-
-// doubled makes room for more bytes. Left to itself, append would copy a long line five times over.
-func doubled(line []byte, more int) []byte {
-	if len(line)+more <= cap(line) {
-		return line
-	}
-	return slices.Grow(line, max(more, len(line)))
 }
 
 func (r *lineReader) check(line, end []byte) (calls []*jsonrpc.Request, refusal []byte) {
