@@ -8,8 +8,11 @@ import (
 // maxCachedBytes bounds a node's partCache.
 const maxCachedBytes = 32 << 20
 
-// A partCache keeps the journal entries that this node has written or read, so that it
-// need not load them each time that it resumes a task. Entries never change. The tasks
+// overhead is about what the cache's maps and list cost for each thing in it.
+const overhead = 256
+
+// A partCache keeps what this node has written or read of tasks' journals and output, so that
+// it need not load that each time that it resumes a task. Neither ever changes. The tasks
 // that were used longest ago make room.
 type partCache struct {
 	mu    sync.Mutex
@@ -21,6 +24,7 @@ type partCache struct {
 type cachedTask struct {
 	id    string
 	parts map[string][]byte
+	heads heads // as the task's last run here left them
 	bytes int
 }
 
@@ -35,23 +39,43 @@ func (c *partCache) get(taskID, name string) (data []byte, ok bool) {
 }
 
 func (c *partCache) put(taskID, name string, data []byte) {
-	const overhead = 256 // about what the maps and the list cost
+	c.add(taskID, len(data), func(t *cachedTask) { t.parts[name] = data })
+}
+
+// putHeads keeps h, which nothing else may use, for takeHeads.
+func (c *partCache) putHeads(taskID string, h heads) {
+	c.takeHeads(taskID)
+	c.add(taskID, h.bytes, func(t *cachedTask) { t.heads = h })
+}
+
+func (c *partCache) takeHeads(taskID string) (h heads) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if place := c.tasks[taskID]; place != nil {
+		t := place.Value.(*cachedTask)
+		if h, t.heads = t.heads, (heads{}); h.entries != nil {
+			t.bytes, c.bytes = t.bytes-h.bytes-overhead, c.bytes-h.bytes-overhead
+		}
+	}
+	return h
+}
+
+// add calls keep, unless the task would then have more than half of the room.
+func (c *partCache) add(taskID string, size int, keep func(*cachedTask)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.tasks == nil {
 		c.tasks = map[string]*list.Element{}
 	}
 	if c.tasks[taskID] == nil {
-		c.tasks[taskID] = c.order.PushFront(&cachedTask{id: taskID, parts: map[string][]byte{}})
+		c.tasks[taskID] = c.order.PushFront(&cachedTask{id: taskID, parts: map[string][]byte{}, bytes: overhead})
+		c.bytes += overhead
 	}
-	t, size := c.tasks[taskID].Value.(*cachedTask), len(data)+overhead
-	if t.bytes+size > maxCachedBytes/2 {
-		size = overhead // counted all the same, so that every task in the list has a size
-		delete(t.parts, name)
-	} else {
-		t.parts[name] = data
+	c.order.MoveToFront(c.tasks[taskID])
+	if t := c.tasks[taskID].Value.(*cachedTask); t.bytes+size+overhead <= maxCachedBytes/2 {
+		keep(t)
+		t.bytes, c.bytes = t.bytes+size+overhead, c.bytes+size+overhead
 	}
-	t.bytes, c.bytes = t.bytes+size, c.bytes+size
 	for c.bytes > maxCachedBytes {
 		c.removeLocked(c.order.Back())
 	}

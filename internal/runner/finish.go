@@ -62,6 +62,10 @@ func (run *Run) end(next Preparer, last func(*Writer) taskstore.Change) error {
 func (run *Run) writeLast(w *Writer, c taskstore.Change, next Preparer) error {
 	r := run.r
 	run.flushReports(r.alive)
+	switch c.(type) {
+	case taskstore.Park, taskstore.Suspend, taskstore.Release:
+		run.cacheJournal() // before the write, which the next run may follow at once
+	}
 	if delayOf(c) == 0 {
 		next = nil
 	}

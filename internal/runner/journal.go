@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -23,9 +24,15 @@ type journal struct {
 
 	adding chans.Mutex // held across reads and writes of the store, so that entries keep their numbers
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	heads
+}
+
+// heads are a journal's entries, without their large values.
+type heads struct {
 	entries []*entry // by number, from 1
 	byTry   map[try]*entry
+	bytes   int // roughly
 }
 
 // A try is one of a step or question. Number 0 stands for a step's success.
@@ -38,25 +45,30 @@ type try struct {
 type entry struct {
 	record.Entry
 	number int
+	key    string
 }
 
 // openJournal returns the run's journal, with the heads of all its entries.
 func (run *Run) openJournal() (*journal, error) {
 	run.mu.Lock()
-	if run.journal == nil {
-		run.journal = &journal{run: run, byTry: map[try]*entry{}}
-	}
-	j, stored := run.journal, 0
-	if run.writer != nil {
+	w, stored := run.writer, 0
+	if w != nil {
 		stored = run.task.Entries // later ones are this run's own
 	}
+	if run.journal == nil {
+		run.journal = &journal{run: run, heads: run.r.parts.takeHeads(run.id)}
+		if known := len(run.journal.entries); known == 0 || known > stored { // a failover may have lost some
+			run.journal.heads = heads{byTry: map[try]*entry{}}
+		}
+	}
+	j := run.journal
 	run.mu.Unlock()
 	if j.length() >= stored {
 		return j, nil
 	}
 	j.adding.Wait()
 	defer j.adding.Unlock()
-	return j, eachPart(run.ctx, run.readCached, taskstore.EntryPart, j.length()+1, stored, func(n int, head []byte) error {
+	return j, eachPart(run.ctx, w.Parts, taskstore.EntryPart, j.length()+1, stored, func(n int, head []byte) error {
 		e, err := record.DecodeEntry(head)
 		if err != nil {
 			return run.fail("Entry %d of the task's journal is damaged, so the task cannot go on.", n)
@@ -85,8 +97,25 @@ func (j *journal) index(e record.Entry) {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	indexed := &entry{e, len(j.entries) + 1}
-	j.entries, j.byTry[try{e.Key(), e.Try}] = append(j.entries, indexed), indexed
+	indexed := &entry{e, len(j.entries) + 1, e.Key()}
+	j.entries, j.byTry[try{indexed.key, e.Try}] = append(j.entries, indexed), indexed
+	j.bytes += overhead + 2*len(indexed.key) + len(e.Value) + 8*len(e.Questions) + overhead*len(e.Inner)
+}
+
+// cacheJournal leaves the heads for the task's next run on this node. They are copied, since
+// a handler's goroutines may outlast their run.
+func (run *Run) cacheJournal() {
+	run.mu.Lock()
+	j := run.journal
+	run.mu.Unlock()
+	if j == nil {
+		return
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if len(j.entries) > 0 {
+		run.r.parts.putHeads(run.id, heads{slices.Clone(j.entries), maps.Clone(j.byTry), j.bytes})
+	}
 }
 
 // find returns the entry that stands for a try, or nil.
@@ -152,7 +181,7 @@ func (j *journal) store(first int, entries []taskstore.Entry, wait *taskstore.Wa
 		return err
 	}
 	for i, e := range entries {
-		if run.r.parts.put(w.id, taskstore.EntryPart(first+i), e.Head); e.Body != nil {
+		if e.Body != nil {
 			run.r.parts.put(w.id, taskstore.BodyPart(first+i), e.Body)
 		}
 	}

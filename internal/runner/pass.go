@@ -3,7 +3,6 @@ package runner
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -61,8 +60,9 @@ func (p *Pass) try(ctx context.Context, e *record.Entry, do func(*journal) ([]by
 	if err != nil {
 		return nil, p.opts.Explain(ctx, err)
 	}
-	e.Try = p.nextTry(ctx, e.Key())
-	if recorded := j.find(try{e.Key(), e.Try}); recorded != nil {
+	key := e.Key()
+	e.Try = p.nextTry(ctx, key)
+	if recorded := j.find(try{key, e.Try}); recorded != nil {
 		return p.replay(ctx, j, recorded)
 	}
 
@@ -108,8 +108,8 @@ func (p *Pass) useUpLocked(ctx context.Context, questions []int, tries map[strin
 }
 
 func addCounts(sum, more map[string]int) map[string]int {
-	if sum == nil {
-		return maps.Clone(more)
+	if sum == nil && len(more) > 0 {
+		sum = make(map[string]int, len(more))
 	}
 	for key, n := range more {
 		sum[key] += n
@@ -173,7 +173,7 @@ func (p *Pass) missedSteps(j *journal, after int) (names []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, e := range j.after(after) {
-		if e.IsStep() && p.tries[e.Key()] == 0 {
+		if e.IsStep() && p.tries[e.key] == 0 {
 			names = append(names, e.Step)
 		}
 	}
