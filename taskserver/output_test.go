@@ -84,7 +84,7 @@ func TestOutputIsNeitherLostNorRepeatedByACrashAtAnyWrite(t *testing.T) {
 			return "done", errors.Join(err, write(ctx, "end"))
 		}))
 		crashed := s.node().crashAfter(writes)
-		id := s.submit(nil)
+		id := s.enqueue()
 		<-crashed
 		s.node()
 		s.expectText(id, "done")

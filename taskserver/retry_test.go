@@ -73,7 +73,7 @@ func TestTriesAndTheirTimesSurviveACrash(t *testing.T) {
 			return taskserver.Step(ctx, "call", service.call, taskserver.Retry{Tries: 3, Wait: 2 * time.Minute})
 		}))
 		crashed := s.node().crashAfter(writes)
-		id := s.submit(nil)
+		id := s.enqueue()
 		<-crashed
 		s.node()
 		s.expectText(id, "failure 3")

@@ -96,6 +96,12 @@ func (s *site) submit(arguments object) string {
 	return s.first.submit("alice", arguments, nil)
 }
 
+// enqueue is submit for a task that goes through the queue, and so has to be claimed.
+func (s *site) enqueue() string {
+	s.t.Helper()
+	return s.first.submit("alice", nil, &taskserver.SubmitOptions{At: time.Now()})
+}
+
 // wait returns alice's task once it has ended or needs input.
 func (s *site) wait(id string) *taskserver.Task {
 	s.t.Helper()

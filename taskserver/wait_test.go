@@ -69,7 +69,7 @@ func TestASleepKeepsItsDeadlineThroughACrashAtEachWrite(t *testing.T) {
 		steps := new(ledger)
 		s := newSite(t, safeToRerun, napping(steps, 10*time.Minute))
 		crashed := s.node().crashAfter(writes)
-		id := s.submit(nil)
+		id := s.enqueue()
 		<-crashed
 		s.node()
 		s.wait(id)
