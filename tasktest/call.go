@@ -17,11 +17,12 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-// A Call is one call of a tool. Its methods let time pass until they can do their work.
+// A Call is one call of a tool. A method that waits for something advances the fake clock until
+// that happens, and fails the test if the call ends first or 8 days go by.
 type Call struct {
 	server *Server
 	tool   string
-	marker string // in its _meta, by which its task is known even if its client never learns of it
+	marker string // random text in its _meta, which finds its task even if the client is never told the ID
 	cancel context.CancelFunc
 	hangUp func()
 
@@ -32,7 +33,7 @@ type Call struct {
 	refused   bool // the tool requires tasks, and the client has none
 }
 
-// A Result is what a call came to, in a form that is the same for every client.
+// A Result is how a call ended, in a form that is the same for every client.
 type Result struct {
 	// Text is the content, one item a line, with any that is not text as JSON. For a call
 	// that was refused or failed, it is the error's message, and after [Call.Cancel], "cancelled".
@@ -58,7 +59,7 @@ const metaMarker = "io.github.mcptasks/testCall"
 // the host's own authentication or Options.Identify says otherwise.
 func (s *Server) Call(user, tool string, arguments any) *Call {
 	s.t.Helper()
-	s.rest()
+	s.settle()
 	c := &Call{server: s, tool: tool, marker: rand.Text()}
 	client, err := c.connect(user)
 	if err != nil {
@@ -76,9 +77,11 @@ func (s *Server) Call(user, tool string, arguments any) *Call {
 		if err != nil {
 			s.t.Fatal(err)
 		}
-		defer s.rest()
-		defer free()
-		defer n.reach(whileQueued)
+		defer func() { // by now the call is waiting for a slot
+			n.reach(whileQueued)
+			free()
+			s.settle()
+		}()
 	}
 	s.workers.Go(func() {
 		res, err := client.call(ctx, &mcp.CallToolParams{Name: tool, Arguments: arguments, Meta: mcp.Meta{metaMarker: c.marker}})
@@ -86,7 +89,7 @@ func (s *Server) Call(user, tool string, arguments any) *Call {
 		s.checkNames(result.Text)
 		s.update(func() { c.result, c.refused = &result, !s.path.client.tasks && requiresTasks(err) })
 	})
-	c.await("", func() bool { return true })
+	c.await("start", func() bool { return true })
 	return c
 }
 
@@ -126,12 +129,12 @@ func (c *Call) Answer(text string, answer *mcp.ElicitResult) *mcp.ElicitParams {
 		return false
 	})
 	asked.answer <- answer
-	c.server.rest()
+	c.server.settle()
 	return asked.params
 }
 
-// Signal waits until the tool awaits the named signal, and sends it. To send one early, use
-// [Server.Runtime].
+// Signal waits until the tool is in taskserver.Await for the named signal, and sends it. To
+// send a signal before that, call Signal on [Server.Runtime].
 func (c *Call) Signal(name string, value any) {
 	s := c.server
 	s.t.Helper()
@@ -147,18 +150,18 @@ func (c *Call) Signal(name string, value any) {
 		return !deadline.IsZero()
 	})
 	if time.Until(deadline) > runner.SuspendAfter {
-		s.Advance(time.Second) // a tool that may give up its goroutine does, as it would before a real signal
+		s.Advance(time.Second) // so that a re-runnable tool is suspended first, as it would be in production
 	}
 	if err := s.Runtime().Signal(context.Background(), c.TaskID(), name, value); err != nil {
 		s.t.Fatalf("tasktest: sending the signal %q: %v", name, err)
 	}
-	s.rest()
+	s.settle()
 }
 
 // Cancel cancels the call, as its client would.
 func (c *Call) Cancel() {
 	c.server.t.Helper()
-	c.server.rest()
+	c.server.settle()
 	c.cancel()
 	c.Result()
 }
@@ -209,10 +212,11 @@ func (c *Call) Output() (lines []string, kept bool) {
 	return lines, t != nil
 }
 
-// outputBatch is the longest that a line waits to be written.
+// outputBatch is the longest that the runner keeps a line before it writes it to the store.
 const outputBatch = 100 * time.Millisecond
 
-// await lets time pass until the call is ready, and fails the test if it never will be.
+// await lets time pass until ready is true, and fails the test if it never will be. what
+// completes the failure's sentence "the call did not ...".
 func (c *Call) await(what string, ready func() bool) {
 	s := c.server
 	s.t.Helper()
@@ -234,7 +238,7 @@ func (c *Call) stateLocked() string {
 	if c.result != nil {
 		return fmt.Sprintf("it ended with %+v", *c.result)
 	}
-	state := fmt.Sprintf("it is still running after %v", patience)
+	state := fmt.Sprintf("it is still running after %v", maxWait)
 	for _, q := range c.questions {
 		state += fmt.Sprintf(", and asks %q", q.params.Message)
 	}

@@ -60,7 +60,7 @@ func (c *Call) connect(user string) (*client, error) {
 		return &client{s, session, func() { _ = session.Close() }}, err
 	}
 	sdk.AddSendingMiddleware(s.holdIdlePolls)
-	session, err := taskclient.Connect(context.Background(), sdk, transport, &taskclient.Options{Protocol: s.path.client.version, RequestTimeout: patience})
+	session, err := taskclient.Connect(context.Background(), sdk, transport, &taskclient.Options{Protocol: s.path.client.version, RequestTimeout: maxWait})
 	if err != nil {
 		return nil, err
 	}
@@ -80,10 +80,10 @@ func (h withHeader) RoundTrip(req *http.Request) (*http.Response, error) {
 	return h.next.RoundTrip(req)
 }
 
-// holdIdlePolls delays a poll until its answer could differ from the last one's. A day of
-// polls would take seconds of real time.
+// holdIdlePolls is client middleware that delays each tasks/get until something has changed
+// since the last. Otherwise a day of polls on the fake clock would take seconds of real time.
 func (s *Server) holdIdlePolls(next mcp.MethodHandler) mcp.MethodHandler {
-	last := make(chan (<-chan struct{}), 1) // closed at the first change since the last poll
+	last := make(chan (<-chan struct{}), 1) // holds a channel that is closed at the first change since the last poll
 	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
 		if method != wire.MethodGet {
 			return next(ctx, method, req)
@@ -105,13 +105,14 @@ func (s *Server) holdIdlePolls(next mcp.MethodHandler) mcp.MethodHandler {
 	}
 }
 
-// awaitChange gives up after an hour, since a task also goes past its retention with no write.
+// awaitChange gives up after an hour, since a task's retention ends with no write to tell of it.
 func awaitChange(ctx context.Context, changed <-chan struct{}) {
 	ctx, cancel := context.WithTimeout(ctx, time.Hour)
 	defer cancel()
 	chans.Await(ctx, changed)
 }
 
+// fallbackHandle finds the handle in the text that a call returns after Options.FallbackAfter.
 var fallbackHandle = regexp.MustCompile(`^The call to .* is still running; .* Its handle is (\w+)\.`)
 
 // call returns the tool's result. It follows a handle from Options.FallbackAfter as a model would.
@@ -143,6 +144,7 @@ func requiresTasks(err error) bool {
 	return refusal.Code == jsonrpc.CodeMethodNotFound || strings.Contains(string(refusal.Data), wire.Extension)
 }
 
+// describe turns a call's outcome into a Result.
 func describe(res *mcp.CallToolResult, err error) Result {
 	if errors.Is(err, context.Canceled) || errors.Is(err, taskclient.ErrCancelled) {
 		return Result{Text: "cancelled", IsError: true}

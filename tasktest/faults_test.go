@@ -19,7 +19,7 @@ func region(ctx context.Context, _ *mcp.CallToolRequest) (string, error) {
 	return fmt.Sprint("in ", ctx.Value(regionKey{})), nil
 }
 
-func forgetful() *taskserver.Options {
+func restoringNothing() *taskserver.Options {
 	return &taskserver.Options{Restore: func(ctx context.Context, _ taskserver.Caller, _ *mcp.RequestExtra) (context.Context, error) {
 		return ctx, nil
 	}}
@@ -31,11 +31,11 @@ var faults = map[string]struct {
 	says  []string
 }{
 	"RestoreForgetsAValue": {
-		func(s *tasktest.Server, _ *bank) { serve(s, forgetful(), rerunnable, region) },
+		func(s *tasktest.Server, _ *bank) { serve(s, restoringNothing(), rerunnable, region) },
 		[]string{"differs with a crash before the result is recorded", "eu", "<nil>", "Options.Restore"},
 	},
 	"RestoreForgetsAValueOfAToolThatRunsOnce": {
-		func(s *tasktest.Server, _ *bank) { serve(s, forgetful(), nil, region) },
+		func(s *tasktest.Server, _ *bank) { serve(s, restoringNothing(), nil, region) },
 		[]string{"differs with a crash while the call is queued", "eu", "<nil>", "Options.Restore"},
 	},
 	"AStepNameRepeats": {
@@ -89,7 +89,7 @@ var faults = map[string]struct {
 
 const faultVariable = "TASKTEST_FAULT"
 
-// The failure is a real test's, so each runs in a process of its own.
+// EveryPath fails the test that calls it, so each fault runs in a process of its own.
 func TestEveryPathCatches(t *testing.T) {
 	if fault, ok := faults[os.Getenv(faultVariable)]; ok {
 		type outcome struct {

@@ -21,7 +21,7 @@ import (
 
 const mcpPath = "/mcp"
 
-// A node is one life of the server's process.
+// A node stands for one process of the server, from its start to its crash or shutdown.
 type node struct {
 	server   *Server
 	tasks    *taskserver.Runtime
@@ -55,10 +55,10 @@ func (s *Server) startNode() error {
 }
 
 // withUser gives a request the user that its bearer token names. The host's own
-// authentication, if it has any, comes after and has the last word.
+// authentication, if it has any, runs afterwards and may replace that user.
 func withUser(host http.Handler) http.Handler {
 	known := auth.RequireBearerToken(func(_ context.Context, token string, _ *http.Request) (*auth.TokenInfo, error) {
-		return &auth.TokenInfo{UserID: token, Expiration: time.Now().Add(patience)}, nil
+		return &auth.TokenInfo{UserID: token, Expiration: time.Now().Add(maxWait)}, nil
 	}, nil)(host)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == mcpPath && strings.HasPrefix(r.Header.Get("Authorization"), "Bearer ") {
@@ -87,8 +87,8 @@ func (s *Server) replace(n *node, how move) {
 	}
 }
 
-// recoverTasks does what the next node would do only after a lease, so that a crash does not
-// move a test's clock.
+// recoverTasks recovers the crashed node's tasks at once. The next node would first wait for
+// the lease to run out, and so a crash would move the test's clock.
 func (s *Server) recoverTasks() {
 	var held []*taskstore.Task
 	s.update(func() {
@@ -122,7 +122,8 @@ func (n *node) kill() {
 	n.server.workers.Go(func() { _ = n.shutDown() }) // it fails, since the node cannot write
 }
 
-// A nodeLog is the test's log, for what a live node says of the host's tools.
+// A nodeLog copies a node's log to the test's, leaving out what it says of the blocker's tool,
+// and all that it says after its crash.
 type nodeLog struct{ n *node }
 
 func (l nodeLog) Write(record []byte) (int, error) {
@@ -141,8 +142,8 @@ var repeatedName = regexp.MustCompile(`(step|this call) .*: give each (step|wait
 func (s *Server) checkNames(text string) {
 	if found := repeatedName.FindString(text); found != "" {
 		s.update(func() {
-			if s.misnamed == "" {
-				s.misnamed = strings.ReplaceAll(found, `\"`, `"`) // as the log quotes it
+			if s.nameError == "" {
+				s.nameError = strings.ReplaceAll(found, `\"`, `"`) // as the log quotes it
 			}
 		})
 	}
@@ -151,7 +152,8 @@ func (s *Server) checkNames(text string) {
 // queuedSlots is how many slots a node has on a queued path, where all must be taken.
 const queuedSlots = 8
 
-// A blocker takes all of a node's slots, with a tool on a server of its own.
+// A blocker makes a test's call wait for a slot. It fills all of a node's slots with calls of
+// its own tool, which is on a separate server so that the test's clients never list it.
 type blocker struct {
 	tasks  *taskserver.Runtime
 	server *mcp.Server

@@ -12,13 +12,17 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-// EveryPath runs a test along every way that its calls can go, each time on a new server, and
-// fails at the first path on which the test fails or returns something else. The test
-// returns whatever must not vary: its calls' results, and what its fakes have seen.
+// EveryPath runs a test once for each path, or way that its calls can go, each time on a new
+// server. The test returns whatever must not vary: its calls' results, and what its fakes have
+// seen. EveryPath fails at the first path on which the test fails, or returns something other
+// than it did on the first.
 //
-// The first path is that of [Run]. The others are subtests: each kind of client, with a free
-// slot and after a wait for one; and for clients with tasks, a crash and a shutdown at each
-// point where the task can move to another node, which has none of the request's values.
+// The first path is that of [Run]. The others are subtests:
+//
+//   - each kind of client, both with the tool starting at once and with the call queued because
+//     the node is already running as many tools as it may;
+//   - for clients with tasks, a crash and a shutdown at each moment when the task can move to
+//     another node. That node has none of the context values of the original request.
 func EveryPath[Outcome any](t *testing.T, test func(t *testing.T, s *Server) Outcome) {
 	t.Helper()
 	var want *Outcome
@@ -81,12 +85,13 @@ const (
 // A point is a moment at which a task may move. The zero point is none.
 type point struct {
 	name      string
-	onlyCrash bool // a shutdown would wait for the write that is under way
+	onlyCrash bool // it is just before a write, which a shutdown would wait for
 }
 
 var whileQueued = point{name: "while the call is queued"}
 
-// maxPoints bounds the paths of a tool that polls, each of which is as long as the whole test.
+// maxPoints bounds the points that are tried. A tool that polls may have hundreds, and each
+// costs a run of the whole test.
 const maxPoints = 60
 
 // moves returns the paths that are p with a move at one of its points.
@@ -140,8 +145,8 @@ func (p path) advice() string {
 	return "Check that the tool does not depend on its client or on having a task, and that the outcome holds no time or random value."
 }
 
-// pointsAround names the moments before and after a write of a task's work. Just before the
-// write, work has been done that the store does not know of.
+// pointsAround names the moments just before and just after a change is written. Either may be
+// the zero point. A crash just before it loses the record of work that has been done.
 func pointsAround(c taskstore.Change) (before, after point) {
 	switch c := c.(type) {
 	case taskstore.Record:
@@ -175,14 +180,15 @@ func pointsAround(c taskstore.Change) (before, after point) {
 // reach notes that the node has come to a point, and moves its tasks if the path says so.
 func (n *node) reach(at point) {
 	s, moves := n.server, false
-	if at.name == "" || s.path.queued != (at == whileQueued) { // the other points are those of the path that is not queued
+	// A queued path moves only while its call is queued. Later points are left to the path that is not.
+	if at.name == "" || s.path.queued != (at == whileQueued) {
 		return
 	}
 	s.update(func() {
 		if s.moving || s.node != n || !s.canMoveLocked() {
 			return
 		}
-		if s.seen[at.name]++; s.seen[at.name] > 1 {
+		if s.seen[at.name]++; s.seen[at.name] > 1 { // a repeat is a point of its own, with a number
 			at.name = fmt.Sprintf("%s (%d)", at.name, s.seen[at.name])
 			s.seen[at.name]++
 		}

@@ -15,16 +15,17 @@ import (
 )
 
 const (
-	// instant lets all that is under way come to rest, since the fake clock moves only then.
+	// The fake clock moves only when every goroutine is blocked, so a sleep of an instant waits
+	// for all the work that is under way.
 	instant = time.Millisecond
-	// patience is a day more than a task's default maximum age.
-	patience = 8 * 24 * time.Hour
-	// Renewals are all that an idle node would spend a test's real time on.
+	// maxWait is how long a test waits for anything: a day more than a task's default maximum age.
+	maxWait = 8 * 24 * time.Hour
+	// defaultLease is long because renewing it is what an idle node spends real time on.
 	defaultLease = 10 * time.Minute
 )
 
-// A Server is the server under test. It has one node at a time, and a store that outlasts
-// each. Its methods, and those of its calls, are for the test's own goroutine, and fail the
+// A Server is the server under test. It has one node at a time, and one store for them
+// all. Its methods, and those of its calls, are for the test's own goroutine, and fail the
 // test if they cannot do their work.
 type Server struct {
 	// Header is sent with each request of later calls.
@@ -42,15 +43,15 @@ type Server struct {
 
 	workers sync.WaitGroup
 
-	mu       sync.Mutex
-	changed  chan struct{} // closed and replaced when anything below changes
-	node     *node
-	moving   bool
-	tasks    map[string]*taskstore.Task // each as it was last written
-	calls    []*Call
-	points   []point        // those that the test has come to
-	seen     map[string]int // how often it has come to a point of each name
-	misnamed string         // the first complaint about a repeated name
+	mu        sync.Mutex
+	changed   chan struct{} // closed and replaced when anything below changes
+	node      *node
+	moving    bool                       // a node is being replaced
+	tasks     map[string]*taskstore.Task // each as it was last written
+	calls     []*Call
+	points    []point        // those that the test has come to
+	seen      map[string]int // how often it has come to a point of each name
+	nameError string         // the first error about a step or wait whose name repeats
 }
 
 // Run runs a test on a new server, whose calls come from a client with the tasks extension.
@@ -95,11 +96,11 @@ func (s *Server) Start(service string, opts *taskserver.Options, build func(*tas
 	}
 }
 
-// Advance lets d pass, and the server do all that falls due in it.
+// Advance moves the fake clock on by d, and returns once the server has done all that fell due.
 func (s *Server) Advance(d time.Duration) {
 	s.t.Helper()
 	time.Sleep(d)
-	s.rest()
+	s.settle()
 }
 
 // Crash kills the node and starts another, which recovers its tasks at once.
@@ -122,23 +123,24 @@ func (s *Server) moveNow(how move) {
 	if !s.path.client.tasks {
 		s.t.Skip("a client without tasks cannot follow its call to another node")
 	}
-	s.rest()
+	s.settle()
 	s.update(func() { s.moving = true })
 	s.replace(s.current(), how)
-	s.rest()
+	s.settle()
 }
 
-// Runtime returns the present node's, for the host's own API.
+// Runtime returns the present node's runtime, for methods such as As and Signal. A crash or a
+// restart replaces it.
 func (s *Server) Runtime() *taskserver.Runtime {
 	s.t.Helper()
-	s.rest()
+	s.settle()
 	return s.current().tasks
 }
 
 // Store returns the store, for [taskserver.Outside].
 func (s *Server) Store() taskstore.TaskStore { return s.store }
 
-// HTTPClient returns an HTTP client for the host's other routes. It reaches the present node,
+// HTTPClient returns an HTTP client for the server's other routes. It reaches the present node,
 // whichever host an http:// URL names.
 func (s *Server) HTTPClient() *http.Client { return &http.Client{Transport: s.web} }
 
@@ -148,6 +150,7 @@ func (s *Server) current() *node {
 	return s.node
 }
 
+// update calls change with s.mu held, and wakes all that wait for a change.
 func (s *Server) update(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -163,10 +166,10 @@ func (s *Server) nextChange() <-chan struct{} {
 	return s.changed
 }
 
-// await reports whether the server comes to rest in a state for which ready is true. It calls
-// ready with s.mu held.
+// await lets time pass until the server is idle and ready is true, and reports whether that
+// happened within maxWait. It calls ready with s.mu held.
 func (s *Server) await(ready func() bool) bool {
-	for timeout := time.After(patience); ; {
+	for timeout := time.After(maxWait); ; {
 		time.Sleep(instant)
 		s.mu.Lock()
 		done, changed := !s.moving && ready(), s.changed
@@ -182,7 +185,8 @@ func (s *Server) await(ready func() bool) bool {
 	}
 }
 
-func (s *Server) rest() {
+// settle waits until the server is idle, and no node is being replaced.
+func (s *Server) settle() {
 	s.t.Helper()
 	if s.current() == nil {
 		s.t.Fatal("tasktest: call Start first")
@@ -219,8 +223,8 @@ func (s *Server) close() {
 	s.current().kill()
 	s.web.CloseIdleConnections()
 	s.workers.Wait()
-	time.Sleep(patience) // for handlers that ignore their contexts
-	if s.misnamed != "" {
-		s.t.Errorf("tasktest: the tool repeats a name: %s", s.misnamed)
+	time.Sleep(maxWait) // for handlers that ignore their contexts
+	if s.nameError != "" {
+		s.t.Errorf("tasktest: the tool repeats a name: %s", s.nameError)
 	}
 }

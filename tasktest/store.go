@@ -15,7 +15,7 @@ import (
 // a test would cost it most of a real second.
 const housekeeping = time.Minute
 
-// A store is a memstore that tells of its writes, and is seldom polled.
+// A store is a memstore that reports each write to the Server, and whose notifier seldom polls.
 type store struct {
 	*memstore.Store
 	notifier *taskstore.Notifier
@@ -72,7 +72,8 @@ func (s *store) Delete(ctx context.Context, scope taskstore.Scope, ids ...string
 	return n, err
 }
 
-// A nodeStore is the store as one node has it. Its writes are where a path can move a task.
+// A nodeStore is the store as one node has it. It refuses the node's writes after a crash, and
+// each update is a point at which a path may take the node away.
 type nodeStore struct {
 	*store
 	node *node
@@ -111,6 +112,7 @@ func (s nodeStore) Renew(ctx context.Context, n taskstore.Node, lease time.Durat
 	return s.store.Renew(ctx, n, lease)
 }
 
+// List slows the node's sweeps, each of which asks for the expired tasks, to one per housekeeping.
 func (s nodeStore) List(ctx context.Context, scope taskstore.Scope, q taskstore.Query, limit int) ([]*taskstore.Task, error) {
 	if _, sweep := q.(taskstore.Expired); sweep {
 		chans.Sleep(s.node.stopping, housekeeping)
