@@ -89,7 +89,7 @@ func run(ctx context.Context, args []string, in io.Reader, out io.Writer) error 
 
 // converse calls the model, and the tools it asks for, until it has an answer.
 func converse(ctx context.Context, client openai.Client, model string, registry *agenttools.Registry, request string) (string, error) {
-	messages := []openai.ChatCompletionMessageParamUnion{{}, openai.UserMessage(request)}
+	messages := []openai.ChatCompletionMessageParamUnion{{}, openai.UserMessage(request)} // each turn fills in the first
 	for range maxTurns {
 		tools, err := registry.Tools(ctx)
 		if err != nil {

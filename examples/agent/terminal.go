@@ -65,11 +65,15 @@ func (t *terminal) read(ctx context.Context) string {
 	}
 }
 
+func (t *terminal) confirm(ctx context.Context, question string) bool {
+	t.say("%s [y/N]", question)
+	return slices.Contains([]string{"y", "yes"}, strings.ToLower(t.read(ctx)))
+}
+
 func (t *terminal) approve(ctx context.Context, tool *agenttools.Tool, arguments json.RawMessage) (bool, error) {
 	t.asking.Lock()
 	defer t.asking.Unlock()
-	t.say("Run %s with %s? [y/N]", tool.Name, arguments)
-	return slices.Contains([]string{"y", "yes"}, strings.ToLower(t.read(ctx))), nil
+	return t.confirm(ctx, fmt.Sprintf("Run %s with %s?", tool.Name, arguments)), nil
 }
 
 func (t *terminal) showProgress(_ context.Context, tool *agenttools.Tool, task *taskclient.Task) {
@@ -91,10 +95,8 @@ func (t *terminal) answer(ctx context.Context, req *mcp.ElicitRequest) (*mcp.Eli
 	t.asking.Lock()
 	defer t.asking.Unlock()
 	t.say("%s", req.Params.Message)
-	if len(form.Properties) == 0 {
-		if t.say("Accept? [y/N]"); !strings.HasPrefix(strings.ToLower(t.read(ctx)), "y") {
-			return &mcp.ElicitResult{Action: "decline"}, ctx.Err()
-		}
+	if len(form.Properties) == 0 && !t.confirm(ctx, "Accept?") {
+		return &mcp.ElicitResult{Action: "decline"}, ctx.Err()
 	}
 	content := map[string]any{}
 	for _, name := range slices.Sorted(maps.Keys(form.Properties)) {
@@ -111,7 +113,7 @@ func (t *terminal) answer(ctx context.Context, req *mcp.ElicitRequest) (*mcp.Eli
 	return &mcp.ElicitResult{Action: "accept", Content: content}, nil
 }
 
-// readField asks until the value fits, or is blank. Any but a string is typed as JSON.
+// readField asks until the value fits, or is blank. A value that is not a string is typed as JSON.
 func (t *terminal) readField(ctx context.Context, name string, field *jsonschema.Schema) (any, error) {
 	rules, err := field.Resolve(nil)
 	if err != nil {

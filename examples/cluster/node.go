@@ -22,7 +22,8 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
 )
 
-// lease is short so that the example is. Keep the default of 30 s in production.
+// lease is how long a silent node is taken to be alive. It is short here so that the example
+// ends soon. Keep the default of 30 s in production.
 const lease = 3 * time.Second
 
 func openStore(ctx context.Context, databaseURL, redisURL string) (*gormstore.Store, error) {
@@ -78,7 +79,7 @@ func serveNode(ctx context.Context, name, databaseURL, redisURL string) error {
 	case <-ctx.Done():
 	}
 
-	// Tasks first: that ends the open listens, for which the HTTP server would wait.
+	// Tasks first: that ends the clients' notification streams, for which the HTTP server would wait.
 	draining, cancel := context.WithTimeout(context.Background(), 20*time.Second)
 	defer cancel()
 	err = errors.Join(err, tasks.Shutdown(draining))

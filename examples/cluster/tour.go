@@ -25,7 +25,7 @@ func tour(ctx context.Context, out io.Writer, url string, victim *fleet.Node) er
 	}
 	defer session.Close()
 
-	// Calls in a row go to each node in turn.
+	// The proxy sends each call to the next node, so every node gets one call of each tool.
 	var handles []taskclient.Handle
 	for _, tool := range []string{"deploy", "charge"} {
 		for range nodes {

@@ -33,7 +33,7 @@ func (c ciClient) submit(ctx context.Context, id, version string) error {
 	return c.do(ctx, http.MethodPut, id+"?version="+url.QueryEscape(version), nil)
 }
 
-// status has the log after its first lines.
+// status returns the build's state, and its log from line number after+1.
 func (c ciClient) status(ctx context.Context, id string, after int) (status buildStatus, err error) {
 	err = c.do(ctx, http.MethodGet, fmt.Sprint(id, "?after=", after), &status)
 	return status, err

@@ -15,8 +15,9 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-// onEvent hears that a release has ended, however it did: its handler may not even be running
-// when it is cancelled. After an error it is called again, so all that it does is safe to repeat.
+// onEvent cleans up and reports when a release has ended. The handler cannot do that, since it may
+// not be running when its task is cancelled. After an error onEvent is called again, so all that
+// it does is safe to repeat.
 func (r *releaser) onEvent(ctx context.Context, e *taskserver.Event) error {
 	if e.Status == taskstore.InputRequired {
 		return nil // the tool asks its caller nothing
@@ -38,6 +39,7 @@ func (r *releaser) onEvent(ctx context.Context, e *taskserver.Event) error {
 	return r.webhooks.send(ctx, e.ID, kind, notice{e.Task.ID, e.Caller.UserID, in.Version})
 }
 
+// stopBuild stops the task's build, if the task got as far as naming one.
 func (r *releaser) stopBuild(ctx context.Context, e *taskserver.Event) error {
 	steps, err := e.Steps(ctx)
 	if err != nil || steps[buildIDStep] == nil {

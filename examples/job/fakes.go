@@ -11,11 +11,11 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 )
 
-// outside stands in for other people's servers: a flaky build service, and a receiver of webhooks.
-type outside struct {
+// fakeServices stands in for other people's servers: a flaky build service, and a receiver of webhooks.
+type fakeServices struct {
 	stage     time.Duration // how long each line of a build's log takes
 	verifier  *standardwebhooks.Webhook
-	onWebhook func(webhook) // once for each ID
+	onWebhook func(webhook) // called once for each webhook ID
 
 	mu       sync.Mutex
 	builds   map[string]*build
@@ -32,32 +32,32 @@ type build struct {
 
 var buildLog = []string{"fetching", "compiling", "testing", "packaging"}
 
-func (o *outside) routes() http.Handler {
-	o.builds, o.received = map[string]*build{}, map[string]bool{}
+func (f *fakeServices) routes() http.Handler {
+	f.builds, f.received = map[string]*build{}, map[string]bool{}
 	mux := http.NewServeMux()
-	mux.HandleFunc("POST /webhooks", o.receive)
-	mux.Handle("PUT /builds/{id}", o.withBuild(o.submit))
-	mux.Handle("GET /builds/{id}", o.withBuild(o.status))
-	mux.Handle("DELETE /builds/{id}", o.withBuild(o.stop))
-	mux.Handle("PUT /builds/{id}/publication", o.withBuild(o.publish))
+	mux.HandleFunc("POST /webhooks", f.receive)
+	mux.Handle("PUT /builds/{id}", f.withBuild(f.submit))
+	mux.Handle("GET /builds/{id}", f.withBuild(f.status))
+	mux.Handle("DELETE /builds/{id}", f.withBuild(f.stop))
+	mux.Handle("PUT /builds/{id}/publication", f.withBuild(f.publish))
 	return mux
 }
 
-func (o *outside) withBuild(serve func(*http.Request, *build) (status int, reply any)) http.HandlerFunc {
+func (f *fakeServices) withBuild(serve func(*http.Request, *build) (status int, reply any)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		o.mu.Lock()
-		defer o.mu.Unlock()
+		f.mu.Lock()
+		defer f.mu.Unlock()
 		id := r.PathValue("id")
-		if o.builds[id] == nil {
-			o.builds[id] = new(build)
+		if f.builds[id] == nil {
+			f.builds[id] = new(build)
 		}
-		status, reply := serve(r, o.builds[id])
+		status, reply := serve(r, f.builds[id])
 		w.WriteHeader(status)
 		_ = json.NewEncoder(w).Encode(reply) // a client that misses it tries again
 	}
 }
 
-func (o *outside) submit(r *http.Request, b *build) (int, any) {
+func (f *fakeServices) submit(r *http.Request, b *build) (int, any) {
 	switch b.version = r.FormValue("version"); {
 	case b.version == "":
 		return http.StatusBadRequest, "a build needs a version"
@@ -71,7 +71,7 @@ func (o *outside) submit(r *http.Request, b *build) (int, any) {
 }
 
 // progress returns the build's state, and how many lines its log has.
-func (o *outside) progress(b *build) (buildState, int) {
+func (f *fakeServices) progress(b *build) (buildState, int) {
 	state, until := running, time.Now()
 	if !b.stoppedAt.IsZero() {
 		state, until = stopped, b.stoppedAt
@@ -79,15 +79,15 @@ func (o *outside) progress(b *build) (buildState, int) {
 	if b.began.IsZero() {
 		return state, 0
 	}
-	lines := int(until.Sub(b.began)/o.stage) + 1
+	lines := int(until.Sub(b.began)/f.stage) + 1
 	if lines >= len(buildLog) {
 		return passed, len(buildLog)
 	}
 	return state, max(lines, 0)
 }
 
-func (o *outside) status(r *http.Request, b *build) (int, any) {
-	state, lines := o.progress(b)
+func (f *fakeServices) status(r *http.Request, b *build) (int, any) {
+	state, lines := f.progress(b)
 	after, err := strconv.Atoi(r.FormValue("after"))
 	if err != nil || after < 0 || after > lines {
 		return http.StatusBadRequest, "the log has no such line"
@@ -95,29 +95,29 @@ func (o *outside) status(r *http.Request, b *build) (int, any) {
 	return http.StatusOK, buildStatus{state, buildLog[after:lines]}
 }
 
-func (o *outside) stop(_ *http.Request, b *build) (int, any) {
+func (f *fakeServices) stop(_ *http.Request, b *build) (int, any) {
 	if b.stoppedAt.IsZero() {
 		b.stoppedAt = time.Now()
 	}
 	return http.StatusOK, nil
 }
 
-func (o *outside) publish(_ *http.Request, b *build) (int, any) {
+func (f *fakeServices) publish(_ *http.Request, b *build) (int, any) {
 	b.published = true
 	return http.StatusOK, "https://downloads.example/" + b.version
 }
 
-func (o *outside) receive(w http.ResponseWriter, r *http.Request) {
+func (f *fakeServices) receive(w http.ResponseWriter, r *http.Request) {
 	var message webhook
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, 1<<20))
-	if err != nil || o.verifier.Verify(body, r.Header) != nil || json.Unmarshal(body, &message) != nil {
+	if err != nil || f.verifier.Verify(body, r.Header) != nil || json.Unmarshal(body, &message) != nil {
 		http.Error(w, "That is not a webhook of ours.", http.StatusBadRequest)
 		return
 	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if id := r.Header.Get(standardwebhooks.HeaderWebhookID); !o.received[id] {
-		o.received[id] = true
-		o.onWebhook(message)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if id := r.Header.Get(standardwebhooks.HeaderWebhookID); !f.received[id] {
+		f.received[id] = true
+		f.onWebhook(message)
 	}
 }

@@ -4,7 +4,7 @@
 //
 //	cd examples/job && go run .
 //
-// It makes one release and cancels another, against stand-ins on loopback (outside.go). Then
+// It makes one release and cancels another, against stand-ins on loopback (fakes.go). Then
 // it prints commands to try, and serves until Ctrl-C.
 package main
 
@@ -45,7 +45,7 @@ func run(ctx context.Context, out *log.Logger, pace time.Duration) (err error) {
 		return err
 	}
 	t := newTour(out)
-	others := httptest.NewServer((&outside{stage: pace, verifier: secret, onWebhook: t.onWebhook}).routes())
+	others := httptest.NewServer((&fakeServices{stage: pace, verifier: secret, onWebhook: t.onWebhook}).routes())
 	defer others.Close()
 
 	client := &http.Client{Timeout: 15 * time.Second}
@@ -57,7 +57,7 @@ func run(ctx context.Context, out *log.Logger, pace time.Duration) (err error) {
 	if err := tasks.Start(ctx); err != nil {
 		return err
 	}
-	defer func() { // before web.Close, since it ends the streams that that would wait for
+	defer func() { // runs before web.Close, which would wait for the clients' open streams
 		out.Print("draining")
 		drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
 		defer cancel()
@@ -72,7 +72,7 @@ func run(ctx context.Context, out *log.Logger, pace time.Duration) (err error) {
 	return nil
 }
 
-// tokens are this run's, for two users. examples/server verifies real ones.
+// tokens are the bearer tokens of two users, made up for this run. examples/server verifies real ones.
 type tokens struct{ developer, manager string }
 
 func (t tokens) verify(_ context.Context, token string, _ *http.Request) (*auth.TokenInfo, error) {

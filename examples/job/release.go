@@ -11,7 +11,7 @@ import (
 	"github.com/mcptasks/mcptasks/taskserver"
 )
 
-// A releaser has the tool, and what it calls.
+// A releaser is the release tool, with the services that it calls.
 type releaser struct {
 	ci       ciClient
 	webhooks webhookSender
@@ -27,16 +27,16 @@ type releaseOutput struct {
 	ApprovedBy string `json:"approvedBy"`
 }
 
-// A decision is a manager's.
+// A decision is the value of the signal that a manager sends.
 type decision struct {
 	Manager  string `json:"manager"`
 	Approved bool   `json:"approved"`
 }
 
 const (
-	buildIDStep   = "build ID"
-	managerSignal = "manager"
-	managerTime   = 48 * time.Hour
+	buildIDStep    = "build ID"
+	managerSignal  = "manager"
+	managerTimeout = 48 * time.Hour
 )
 
 var patiently = taskserver.Retry{Tries: 6, Wait: 500 * time.Millisecond}
@@ -115,7 +115,7 @@ func (r *releaser) askManager(ctx context.Context, version string) (string, erro
 	if err := taskserver.AppendOutput(ctx, "waiting for a manager"); err != nil {
 		return "", err
 	}
-	answer, err := taskserver.Await[decision](ctx, managerSignal, managerTime)
+	answer, err := taskserver.Await[decision](ctx, managerSignal, managerTimeout)
 	switch {
 	case errors.Is(err, taskserver.ErrSignalTimeout):
 		return "", errors.New("no manager answered in time")

@@ -17,13 +17,13 @@ import (
 	"github.com/mcptasks/mcptasks/tasktest"
 )
 
-// A world is the server and all that is outside it.
+// A world is the server under test, with the fake services that it calls.
 type world struct {
 	*tasktest.Server
 	t        *testing.T
-	outside  *outside
-	webhooks []string // guarded by outside.mu
-	down     bool     // the receiver of webhooks; guarded likewise
+	fakes    *fakeServices
+	webhooks []string // guarded by fakes.mu
+	down     bool     // whether the receiver of webhooks is down; guarded likewise
 	handler  http.Handler
 }
 
@@ -33,10 +33,10 @@ func start(t *testing.T, s *tasktest.Server) *world {
 		t.Fatal(err)
 	}
 	w := &world{Server: s, t: t}
-	w.outside = &outside{stage: time.Minute, verifier: secret, onWebhook: func(m webhook) {
+	w.fakes = &fakeServices{stage: time.Minute, verifier: secret, onWebhook: func(m webhook) {
 		w.webhooks = append(w.webhooks, fmt.Sprint(m.Type, " ", m.Data.User, " ", m.Data.Version))
 	}}
-	w.handler = w.outside.routes()
+	w.handler = w.fakes.routes()
 	client := &http.Client{Transport: w}
 	r := &releaser{ci: ciClient{client, "http://ci"}, webhooks: webhookSender{client, "http://hooks/webhooks", secret}, poll: 100 * time.Second}
 	s.Start(service, r.options(), func(tasks *taskserver.Runtime) http.Handler {
@@ -45,11 +45,11 @@ func start(t *testing.T, s *tasktest.Server) *world {
 	return w
 }
 
-// RoundTrip reaches the outside with no socket, on which the fake clock could not wait.
+// RoundTrip calls the fakes directly, since the fake clock stands still while anything waits on a socket.
 func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
-	w.outside.mu.Lock()
+	w.fakes.mu.Lock()
 	down := w.down && req.URL.Host == "hooks"
-	w.outside.mu.Unlock()
+	w.fakes.mu.Unlock()
 	reply := httptest.NewRecorder()
 	if down {
 		reply.WriteHeader(http.StatusBadGateway)
@@ -60,8 +60,8 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (w *world) setDown(down bool) {
-	w.outside.mu.Lock()
-	defer w.outside.mu.Unlock()
+	w.fakes.mu.Lock()
+	defer w.fakes.mu.Unlock()
 	w.down = down
 }
 
@@ -90,10 +90,10 @@ func (w *world) expect(call *tasktest.Call, want outcome) outcome {
 	got := outcome{Result: call.Result().Text}
 	got.Log, _ = call.Output()
 	w.Advance(time.Hour)
-	w.outside.mu.Lock()
-	defer w.outside.mu.Unlock()
-	for _, b := range w.outside.builds {
-		state, _ := w.outside.progress(b)
+	w.fakes.mu.Lock()
+	defer w.fakes.mu.Unlock()
+	for _, b := range w.fakes.builds {
+		state, _ := w.fakes.progress(b)
 		if b.published {
 			state = "published"
 		}

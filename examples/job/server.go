@@ -27,7 +27,7 @@ func (r *releaser) options() *taskserver.Options {
 	}
 }
 
-// routes adds the tool to tasks, and serves it with the managers' two addresses.
+// routes adds the tool to tasks, and serves it beside the two routes by which managers decide.
 func (r *releaser) routes(tasks *taskserver.Runtime, verify auth.TokenVerifier) http.Handler {
 	server := mcp.NewServer(&mcp.Implementation{Name: service, Version: "1.0.0"}, nil)
 	taskserver.AddTool(tasks, server, &mcp.Tool{Name: "release", Description: "Builds a version and, once a manager approves, publishes it."},

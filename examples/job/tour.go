@@ -117,7 +117,7 @@ func (t *tour) cancelMidway(ctx context.Context, session *taskclient.Session) er
 		cancel()
 	}})
 	if calling.Err() == nil {
-		return fmt.Errorf("the release ended before it was cancelled: %w", err)
+		return errors.Join(errors.New("the release ended before it was cancelled"), err)
 	}
 	_, err = t.awaitWebhook(ctx, "release.cancelled")
 	return err

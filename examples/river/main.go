@@ -10,6 +10,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -131,7 +132,7 @@ func cancelMidway(ctx context.Context, out io.Writer, session *taskclient.Sessio
 		}
 	}})
 	if calling.Err() == nil {
-		return fmt.Errorf("the export ended before it was cancelled: %w", err)
+		return errors.Join(errors.New("the export ended before it was cancelled"), err)
 	}
 	select {
 	case event := <-cancelled:

@@ -14,6 +14,7 @@ import (
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/rivertype"
 
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 	"github.com/mcptasks/mcptasks/taskclient"
 	"github.com/mcptasks/mcptasks/taskserver"
@@ -26,13 +27,6 @@ func patient(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
 	return ctx
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // A transcript may be written from several goroutines, as a terminal may.
@@ -52,7 +46,7 @@ func TestWorkerAsksReportsCompletesAndLearnsOfACancel(t *testing.T) {
 	var out transcript
 	err := demo(patient(t), &out, testenv.Postgres(t))
 	t.Log(out.text.String())
-	check(t, err)
+	must.Succeed(t, err)
 	// A slow client skips progress, but the cancel is sent only once it has seen some.
 	const want = `(?s)Which format\? csv\n(  writing page \d of 3\n)*  exported 3 pages as csv\n.*River's job is cancelled\n$`
 	if !regexp.MustCompile(want).MatchString(out.text.String()) {
@@ -60,6 +54,7 @@ func TestWorkerAsksReportsCompletesAndLearnsOfACancel(t *testing.T) {
 	}
 }
 
+// A rig starts servers and workers on one database.
 type rig struct {
 	*testing.T
 	ctx context.Context
@@ -70,7 +65,7 @@ func newRig(t *testing.T) rig { return rig{t, patient(t), testenv.Postgres(t)} }
 
 func (r rig) backend() *backend {
 	b, err := openBackend(r.ctx, r.url)
-	check(r.T, err)
+	must.Succeed(r.T, err)
 	r.Cleanup(b.close)
 	return b
 }
@@ -79,9 +74,9 @@ func (r rig) backend() *backend {
 func (r rig) node(inserted func(context.Context, *rivertype.JobInsertResult) error) (*taskserver.Runtime, *taskclient.Session) {
 	b := r.backend()
 	queue, err := b.inserter()
-	check(r.T, err)
+	must.Succeed(r.T, err)
 	tasks := taskserver.New(service, b.store, nil)
-	r.Cleanup(func() { check(r.T, tasks.Shutdown(r.ctx)) })
+	r.Cleanup(func() { must.Succeed(r.T, tasks.Shutdown(r.ctx)) })
 	session, err := connect(r.ctx, io.Discard, tasks, newServer(tasks, func(ctx context.Context, args river.JobArgs, opts *river.InsertOpts) (*rivertype.JobInsertResult, error) {
 		result, err := queue.Insert(ctx, args, opts)
 		if err != nil {
@@ -89,23 +84,23 @@ func (r rig) node(inserted func(context.Context, *rivertype.JobInsertResult) err
 		}
 		return result, inserted(ctx, result)
 	}))
-	check(r.T, err)
+	must.Succeed(r.T, err)
 	r.Cleanup(func() { session.Close() })
 	return tasks, session
 }
 
 func (r rig) worker(patience time.Duration, kind river.EventKind) <-chan *river.Event {
 	worker, err := r.backend().worker(patience)
-	check(r.T, err)
+	must.Succeed(r.T, err)
 	events, _ := worker.Subscribe(kind)
-	check(r.T, worker.Start(r.ctx))
-	r.Cleanup(func() { check(r.T, worker.StopAndCancel(context.Background())) })
+	must.Succeed(r.T, worker.Start(r.ctx))
+	r.Cleanup(func() { must.Succeed(r.T, worker.StopAndCancel(context.Background())) })
 	return events
 }
 
 func (r rig) wantExported(session *taskclient.Session, h taskclient.Handle) {
 	result, err := session.Wait(r.ctx, h, nil)
-	check(r.T, err)
+	must.Succeed(r.T, err)
 	if got, want := result.Content[0].(*mcp.TextContent).Text, "exported 1 pages as csv"; got != want {
 		r.Errorf("result = %q, want %q", got, want)
 	}
@@ -131,11 +126,11 @@ func TestRerunEnqueuesNoSecondJob(t *testing.T) {
 		return ctx.Err()
 	})
 	task, err := session.Start(r.ctx, export(1))
-	check(t, err)
+	must.Succeed(t, err)
 	first := receive(r, inserts)
 	now, cancel := context.WithCancel(r.ctx)
 	cancel()
-	check(t, stopping.Shutdown(now))
+	must.Succeed(t, stopping.Shutdown(now))
 
 	_, session = r.node(func(_ context.Context, result *rivertype.JobInsertResult) error {
 		inserts <- result
@@ -157,13 +152,13 @@ func TestSnoozedJobAsksOnce(t *testing.T) {
 	_, session := r.node(func(context.Context, *rivertype.JobInsertResult) error { return nil })
 	snoozed := r.worker(500*time.Millisecond, river.EventKindJobSnoozed)
 	task, err := session.Start(r.ctx, export(1))
-	check(t, err)
+	must.Succeed(t, err)
 	receive(r, snoozed)
 	receive(r, snoozed)
 	r.wantExported(session, task.Handle)
 
 	stored, err := r.backend().store.Get(r.ctx, taskstore.AnyOwner(service), task.Handle.TaskID)
-	if check(t, err); stored.Asked != 1 {
+	if must.Succeed(t, err); stored.Asked != 1 {
 		t.Errorf("the user was asked %d times", stored.Asked)
 	}
 }
@@ -177,7 +172,7 @@ func TestLastAttemptFailsTheTask(t *testing.T) {
 		return nil
 	})
 	task, err := session.Start(r.ctx, export(1))
-	check(t, err)
+	must.Succeed(t, err)
 	last := receive(r, inserts).Job
 	last.Attempt = last.MaxAttempts
 

@@ -34,9 +34,10 @@ func (w *exportWorker) Work(ctx context.Context, job *river.Job[exportJob]) erro
 	case errors.Is(err, taskserver.ErrStopped):
 		return river.JobCancel(err)
 	case errors.Is(err, errNoAnswerYet):
-		return river.JobSnooze(w.patience) // the question stays open, and the next try takes it up
+		return river.JobSnooze(w.patience) // the question stays open, and the next try waits for the same one
 	case err != nil && job.Attempt >= job.MaxAttempts:
-		// Or the task would wait until its maximum age. The job's context may have ended.
+		// River will not try again, so fail the task, which would otherwise wait until its maximum
+		// age. That needs a new context, since the job's may have ended.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 		defer cancel()
 		return errors.Join(err, task.Fail(ctx, errors.New("the export failed")))

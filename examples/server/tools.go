@@ -31,7 +31,7 @@ type report struct {
 func exportReport(ctx context.Context, req *mcp.CallToolRequest, in report) (*mcp.CallToolResult, any, error) {
 	csv := "month,orders\n"
 	for month := time.January; month <= time.December; month++ {
-		// Progress becomes the task's status message.
+		// Progress becomes the task's status message. A report that is lost is no reason to stop.
 		if token := req.Params.GetProgressToken(); token != nil {
 			_ = req.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{
 				ProgressToken: token, Message: "Exporting " + month.String(), Progress: float64(month - 1), Total: 12,
