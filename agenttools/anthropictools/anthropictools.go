@@ -22,15 +22,16 @@ import (
 
 // Options configures [Tools].
 type Options struct {
-	// OnError gets the errors that are for the program, as [agenttools.Tool.Call]
-	// defines them. The runner cannot return those, and the model is told only
-	// that the call did not finish. Cancel the run's context to stop it.
-	// By default they go to [slog.Default].
+	// OnError gets each error that [agenttools.Tool.Call] returns, such as a lost
+	// connection. Those are for your program to handle and not for the model, which
+	// is told only that the call did not finish. The runner cannot return them and
+	// carries on, so cancel its context to stop it. By default they are logged to
+	// [slog.Default].
 	OnError func(ctx context.Context, tool *agenttools.Tool, err error)
 }
 
-// Tools returns the tools for a runner, which calls those of one turn at the
-// same time. opts may be nil.
+// Tools returns the tools for a runner. The runner makes all the calls of one
+// model turn at the same time. opts may be nil.
 func Tools(tools agenttools.Tools, opts *Options) []anthropic.BetaTool {
 	onError := func(ctx context.Context, tool *agenttools.Tool, err error) {
 		slog.WarnContext(ctx, "a tool call failed", "tool", tool.Name, "error", err)

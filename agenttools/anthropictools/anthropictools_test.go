@@ -67,7 +67,7 @@ func TestRunner(t *testing.T) {
 	}
 }
 
-// Nothing of agenttools is used here.
+// This uses taskclient alone, and neither agenttools nor this adapter.
 func TestTheSDKsOwnBridgeGetsTasks(t *testing.T) {
 	t.Parallel()
 	for _, version := range []string{"2026-07-28", "2025-11-25"} {

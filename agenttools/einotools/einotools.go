@@ -28,9 +28,10 @@ const cancelTimeout = 3 * time.Second
 
 // Options configures [Tools].
 type Options struct {
-	// InterruptAfter is how long each run waits for a task before it interrupts
-	// with a [*Pending]. So does a question that no handler answers. The graph
-	// needs a checkpoint store. By default a run waits for as long as it takes.
+	// InterruptAfter is how long each run of the graph waits for a task before it
+	// interrupts the graph with a [*Pending]. With it set, a question that no handler
+	// answers interrupts the graph too, and the graph needs a checkpoint store. By
+	// default a run waits for as long as the task takes.
 	InterruptAfter time.Duration
 	// Images makes each tool a [tool.EnhancedInvokableTool], whose results keep
 	// their images, for a model that takes those from tools. Eino's OpenAI chat
@@ -65,6 +66,7 @@ func Tools(tools agenttools.Tools, opts *Options) []tool.BaseTool {
 	return adapted
 }
 
+// base is what textTool and imageTool share.
 type base struct {
 	tool           *agenttools.Tool
 	interruptAfter time.Duration
@@ -83,23 +85,28 @@ func (b base) Info(context.Context) (*schema.ToolInfo, error) {
 	return &schema.ToolInfo{Name: b.tool.Name, Desc: b.tool.Description, ParamsOneOf: schema.NewParamsOneOfByJSONSchema(&params)}, nil
 }
 
-// keepObjects stops Eino writing an empty schema as true, which it does for one
-// that equals the zero value.
+// keepObjects makes Eino write each empty schema in s as {}. It writes one that equals the
+// zero value as true, which some providers refuse, and an empty Extras makes it differ.
 func keepObjects(s *jsonschema.Schema) {
 	if s == nil {
 		return
 	}
 	s.Extras = map[string]any{}
-	subs := slices.Concat(s.AllOf, s.AnyOf, s.OneOf, s.PrefixItems, []*jsonschema.Schema{s.Items, s.AdditionalProperties})
+	subs := slices.Concat(s.AllOf, s.AnyOf, s.OneOf, s.PrefixItems, []*jsonschema.Schema{
+		s.Items, s.Contains, s.AdditionalProperties, s.PropertyNames, s.Not, s.If, s.Then, s.Else,
+	})
 	for property := s.Properties.Oldest(); property != nil; property = property.Next() {
 		subs = append(subs, property.Value)
 	}
-	for _, sub := range slices.AppendSeq(subs, maps.Values(s.Definitions)) {
+	for _, byName := range []map[string]*jsonschema.Schema{s.Definitions, s.PatternProperties, s.DependentSchemas} {
+		subs = slices.AppendSeq(subs, maps.Values(byName))
+	}
+	for _, sub := range subs {
 		keepObjects(sub)
 	}
 }
 
-// run keeps the handle as JSON, which every checkpoint serializer can store.
+// run starts the call or, in a graph that has been resumed, waits for the task in the checkpoint.
 func (b base) run(ctx context.Context, arguments string) (*mcp.CallToolResult, error) {
 	if _, resumed, saved := tool.GetInterruptState[string](ctx); resumed {
 		var handle taskclient.Handle
@@ -127,6 +134,8 @@ func (b base) run(ctx context.Context, arguments string) (*mcp.CallToolResult, e
 	return res, err
 }
 
+// wait returns the task's result, or an interrupt that saves its handle. The handle is saved as
+// JSON text, which every checkpoint serializer can store.
 func (b base) wait(ctx context.Context, handle taskclient.Handle) (*mcp.CallToolResult, error) {
 	if b.interruptAfter <= 0 {
 		return b.tool.Wait(ctx, handle)
@@ -134,11 +143,12 @@ func (b base) wait(ctx context.Context, handle taskclient.Handle) (*mcp.CallTool
 	timed, stop := context.WithTimeout(ctx, b.interruptAfter)
 	defer stop()
 	res, err := b.tool.Wait(timed, handle)
-	if stillRunning := timed.Err() != nil || errors.Is(err, taskclient.ErrUnanswered); err == nil || ctx.Err() != nil || !stillRunning {
+	stillRunning := err != nil && (timed.Err() != nil || errors.Is(err, taskclient.ErrUnanswered))
+	if !stillRunning || ctx.Err() != nil {
 		return res, err
 	}
 	if interrupted, ok := errors.AsType[*taskclient.Error](err); ok {
-		handle = interrupted.Handle // with its output cursor moved on
+		handle = interrupted.Handle // its cursor is after the output that was read, so no line comes twice
 	}
 	saved, err := json.Marshal(handle)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/mcptasks/mcptasks/agenttools"
 	"github.com/mcptasks/mcptasks/agenttools/einotools"
 	"github.com/mcptasks/mcptasks/agenttools/internal/fixture"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/taskclient"
 )
 
@@ -52,34 +54,30 @@ type run struct {
 	Server, Model, Store string
 	Options              einotools.Options
 	onProgress           func(context.Context, *agenttools.Tool, *taskclient.Task)
+	onOutput             func(context.Context, *agenttools.Tool, taskclient.Handle, []string)
 }
 
 func (r run) invoke(ctx context.Context, t *testing.T) (*schema.Message, error) {
-	must := func(err error) {
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	c := agenttools.New("ci", &agenttools.HTTP{URL: r.Server}, &agenttools.Options{Client: fixture.Person(), OnProgress: r.onProgress})
+	c := agenttools.New("ci", &agenttools.HTTP{URL: r.Server}, &agenttools.Options{Client: fixture.Person(), OnProgress: r.onProgress, OnOutput: r.onOutput})
 	defer c.Close()
 	listed, err := c.Tools(ctx)
-	must(err)
+	must.Succeed(t, err)
 	tools := einotools.Tools(listed, &r.Options)
 	var infos []*schema.ToolInfo
 	for _, tool := range tools {
 		info, err := tool.Info(ctx)
-		must(err)
+		must.Succeed(t, err)
 		infos = append(infos, info)
 	}
 	model, err := openai.NewChatModel(ctx, &openai.ChatModelConfig{BaseURL: r.Model, APIKey: "test", Model: "m"})
-	must(err)
-	must(model.BindTools(infos))
+	must.Succeed(t, err)
+	must.Succeed(t, model.BindTools(infos))
 	node, err := compose.NewToolNode(ctx, &compose.ToolsNodeConfig{Tools: tools})
-	must(err)
+	must.Succeed(t, err)
 	graph, err := compose.NewChain[[]*schema.Message, *schema.Message]().
 		AppendChatModel(model).AppendToolsNode(node).AppendChatModel(model).
 		Compile(ctx, compose.WithCheckPointStore(fileStore(r.Store)))
-	must(err)
+	must.Succeed(t, err)
 	return graph.Invoke(ctx, []*schema.Message{schema.UserMessage("Go.")}, compose.WithCheckPointID("run"))
 }
 
@@ -186,6 +184,51 @@ func TestInterruptResumesInAnotherProcess(t *testing.T) {
 	if runs := server.Runs.Load(); runs != 1 {
 		t.Errorf("the tool ran %d times", runs)
 	}
+}
+
+func TestResumingRepeatsNoOutput(t *testing.T) {
+	t.Parallel()
+	server, model := fixture.NewServer(t), fixture.NewModel(t, calling("slow"), done)
+	server.Verbose.Store(true)
+	var lines []string
+	r := run{Server: server.URL, Model: model.URL, Store: t.TempDir()}
+	r.onOutput = func(_ context.Context, _ *agenttools.Tool, _ taskclient.Handle, more []string) {
+		lines = append(lines, more...)
+	}
+	for r.Options.InterruptAfter = 100 * time.Millisecond; len(lines) == 0; r.Options.InterruptAfter *= 2 {
+		_, err := r.invoke(t.Context(), t)
+		if _, interrupted := compose.ExtractInterruptInfo(err); !interrupted || r.Options.InterruptAfter > time.Minute {
+			t.Fatalf("got %v and the lines %q, want an interrupt after the first line", err, lines)
+		}
+	}
+
+	close(server.Finish)
+	r.Options.InterruptAfter = time.Minute
+	if _, err := r.invoke(t.Context(), t); err != nil {
+		t.Fatal(err)
+	}
+	if want := []string{"started"}; !slices.Equal(lines, want) {
+		t.Errorf("the lines are %q, want %q", lines, want)
+	}
+}
+
+func TestEmptySchemasStayObjects(t *testing.T) {
+	t.Parallel()
+	const want = `{"type":"object","properties":{
+		"any":{},
+		"list":{"items":{},"prefixItems":[{}],"contains":{}},
+		"map":{"additionalProperties":{},"patternProperties":{"^x":{}},"dependentSchemas":{"x":{}},"propertyNames":{}},
+		"logic":{"allOf":[{}],"anyOf":[{}],"oneOf":[{}],"not":{},"if":{},"then":{},"else":{}}},
+		"$defs":{"any":{}}}`
+	tool := new(agenttools.Tool)
+	must.Succeed(t, json.Unmarshal([]byte(want), &tool.Schema))
+	info, err := einotools.Tools(agenttools.Tools{tool}, nil)[0].Info(t.Context())
+	must.Succeed(t, err)
+	params, err := info.ToJSONSchema()
+	must.Succeed(t, err)
+	got, err := json.Marshal(params)
+	must.Succeed(t, err)
+	fixture.SameJSON(t, string(got), want)
 }
 
 func TestNodeCallsInParallelAndRepliesInOrder(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/mcptasks/mcptasks/agenttools/internal/content"
 )
 
-// A Caller runs the calls of one model turn.
+// A Caller runs the calls of one model turn. The zero value runs them one after another.
 type Caller struct {
 	// Parallel is how many calls may run at once. Default 1. With more, the handlers
 	// for approval, questions and progress are called concurrently.

@@ -3,9 +3,10 @@
 //
 // Calls run one after another, in the model's order, so that a person is asked
 // one thing at a time; a [Caller] can run them in parallel. Every call gets a
-// reply, in the model's order. After an error, which is one for the program as
-// [agenttools.Tool.Call] defines it, the replies are still valid, and you may go
-// on or stop.
+// reply, in the model's order. A returned error joins those that
+// [agenttools.Tool.Call] returned, such as a lost connection. The replies are still
+// valid then: they tell the model only that those calls did not finish, so you may
+// send them and go on, or stop.
 package openaitools
 
 import (
@@ -66,7 +67,7 @@ func CallChat(ctx context.Context, tools agenttools.Tools, calls []openai.ChatCo
 func (c Caller) CallChat(ctx context.Context, tools agenttools.Tools, calls []openai.ChatCompletionMessageToolCallUnion) ([]openai.ChatCompletionMessageParamUnion, error) {
 	var turn []call
 	for _, made := range calls {
-		if made.Type != "custom" { // the program's own
+		if made.Type != "custom" { // a custom tool is not one of ours, so the program replies to it
 			turn = append(turn, call{made.ID, made.Function.Name, made.Function.Arguments})
 		}
 	}

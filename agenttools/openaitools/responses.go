@@ -48,7 +48,8 @@ func (c Caller) CallResponse(ctx context.Context, tools agenttools.Tools, output
 	return input, err
 }
 
-// callOutput is a string where it can be, which more compatible servers accept.
+// callOutput gives a result with no image as a plain string, since some OpenAI-compatible
+// servers accept no list of parts.
 func callOutput(parts []content.Part) (output responses.ResponseInputItemFunctionCallOutputOutputUnionParam) {
 	if !slices.ContainsFunc(parts, func(p content.Part) bool { return p.Image != nil }) {
 		output.OfString = openai.String(content.Join(parts))

@@ -31,7 +31,7 @@ func Start(cmd *exec.Cmd, grace time.Duration) (*Process, error) {
 	if cmd.Stdin != nil || cmd.Stdout != nil {
 		return nil, errors.New("the command's Stdin and Stdout carry the protocol, so leave them nil")
 	}
-	// Cmd's own pipes close when the program exits, with its last reply unread.
+	// Not cmd.StdoutPipe: that closes when the program exits, even if its last reply is unread.
 	childIn, stdin, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -62,6 +62,7 @@ func Start(cmd *exec.Cmd, grace time.Duration) (*Process, error) {
 	return p, nil
 }
 
+// supervise waits until the program exits or is told to stop, and then ends all its processes.
 func (p *Process) supervise(cmd *exec.Cmd, processes *tree, stopping <-chan struct{}, grace time.Duration) {
 	defer close(p.done)
 	exited := make(chan struct{})
@@ -118,6 +119,7 @@ func (p *Process) Stderr() string {
 	}, string(p.stderr.kept)))
 }
 
+// A tail keeps the last tailSize bytes written to it, and copies everything to live, if set.
 type tail struct {
 	live io.Writer
 	mu   sync.Mutex

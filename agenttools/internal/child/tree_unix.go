@@ -79,7 +79,8 @@ func (t *tree) await(limit time.Duration) {
 	}
 }
 
-// signal forgets the groups that are empty, whose IDs may be used again.
+// signal sends sig to each group; 0 only checks that the group exists. It forgets the groups that
+// are empty, since their IDs may be given to other programs.
 func (t *tree) signal(sig syscall.Signal) {
 	maps.DeleteFunc(t.groups, func(group int, _ bool) bool { return syscall.Kill(-group, sig) != nil })
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
-// Unavailable is what a model is told of a call that failed for the program.
+// Unavailable is what a model is told of a call that returned a Go error and no result.
 // The cause, which may hold addresses and a server's log, is not for the model.
 const Unavailable = "The call did not finish, for a reason outside the tool. It may have run in part."
 
@@ -24,7 +24,7 @@ type Part struct {
 	Image    []byte
 	MIMEType string
 
-	imageSize int // also of an image that only the text stands for
+	imageSize int // set even if the image was left out for being too large
 }
 
 // Base64 encodes the image.
@@ -52,7 +52,7 @@ func Parts(res *mcp.CallToolResult) []Part {
 	return parts
 }
 
-// Marked is [Parts] for a format with no error flag, so an error says that it is one.
+// Marked is [Parts] for an API with no error flag: the parts of an error begin with "Error:".
 func Marked(res *mcp.CallToolResult) []Part {
 	parts := Parts(res)
 	switch {
@@ -100,6 +100,7 @@ func Resource(r *mcp.ResourceContents) Part {
 	return binary(r.Blob, r.MIMEType)
 }
 
+// binary returns data as text or as an image if it is either, and otherwise a note of its type and size.
 func binary(data []byte, mimeType string) Part {
 	if strings.HasPrefix(mimeType, "text/") && utf8.Valid(data) {
 		return Part{Text: string(data)}
@@ -135,7 +136,8 @@ func decode(text string) (value any) {
 	return value
 }
 
-// Cap returns res, or if its parts exceed limit, their start and a mark.
+// Cap returns res if its parts have at most limit bytes. Otherwise it returns a copy with as
+// much of them as fits, and a note that the rest was cut.
 func Cap(res *mcp.CallToolResult, limit int) *mcp.CallToolResult {
 	parts, total := Parts(res), 0
 	for _, p := range parts {
@@ -154,7 +156,7 @@ func Cap(res *mcp.CallToolResult, limit int) *mcp.CallToolResult {
 			continue
 		}
 		if p.Image != nil {
-			p.Text = "[cut: " + p.Text[1:]
+			p.Text = "[cut: " + strings.TrimPrefix(p.Text, "[")
 		}
 		n := min(room, len(p.Text))
 		for n > 0 && n < len(p.Text) && !utf8.RuneStart(p.Text[n]) {

@@ -19,8 +19,9 @@ const maxImageBytes, maxImageSide = 5 << 20 / 4 * 3, 8000
 // have registered more with package image.
 var imageFormats = []string{"png", "jpeg", "gif", "webp"}
 
-// imagePart goes by the data and not by its label. An image that a provider
-// refuses stays in the conversation, and so fails every later turn too.
+// imagePart reports whether data is an image, by its own header and not by its MIME type. One
+// that is too large becomes a note. The check matters because an image that a provider refuses
+// stays in the conversation, and so fails every later turn too.
 func imagePart(data []byte) (_ Part, ok bool) {
 	header, format, err := image.DecodeConfig(bytes.NewReader(data))
 	if err != nil || !slices.Contains(imageFormats, format) {

@@ -9,7 +9,7 @@ import (
 // A shape is what a schema says of an object's properties, through every
 // reference and combination.
 type shape struct {
-	variants map[string]map[string]any // by property, then by encoding
+	variants map[string]map[string]any // each property's distinct schemas: by its name, then by their JSON
 	required map[string]bool
 }
 
@@ -22,7 +22,7 @@ func (s shape) add(other shape) {
 	}
 }
 
-// properties gives a property that branches disagree on as a union.
+// properties returns each property's schema. One that has several becomes an anyOf of them.
 func (s shape) properties() object {
 	properties := object{}
 	for name, variants := range s.variants {
@@ -37,6 +37,7 @@ func (s shape) properties() object {
 	return properties
 }
 
+// A flattener finds the shape of a schema within root.
 type flattener struct {
 	root object
 	seen map[string]shape // by reference, which ends cycles and saves repeats
@@ -65,12 +66,12 @@ func (f *flattener) flatten(v any) shape {
 		flat.add(part)
 		maps.Copy(flat.required, part.required)
 	}
-	for _, keyword := range []string{"anyOf", "oneOf"} {
-		branches, votes := f.branches(s[keyword]), map[string]int{}
+	for _, keyword := range []string{"anyOf", "oneOf"} { // a property is required only if every branch requires it
+		branches, requiredBy := f.branches(s[keyword]), map[string]int{}
 		for _, branch := range branches {
 			flat.add(branch)
 			for name := range branch.required {
-				if votes[name]++; votes[name] == len(branches) {
+				if requiredBy[name]++; requiredBy[name] == len(branches) {
 					flat.required[name] = true
 				}
 			}

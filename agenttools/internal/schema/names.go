@@ -24,12 +24,13 @@ var (
 // A namer gives out safe names, each once.
 type namer struct {
 	taken   map[string]bool
-	clashes map[string]int
+	clashes map[string]int // how many numbered forms of each name have been tried
 }
 
 func newNamer() namer { return namer{map[string]bool{}, map[string]int{}} }
 
-func (n namer) free(like string) string {
+// take returns a safe name that has not been given out, as near to like as it can be.
+func (n namer) take(like string) string {
 	if !safeName.MatchString(like) {
 		like = cmp.Or(strings.Trim(unsafeInName.ReplaceAllString(like, "_"), "_"), "_")
 		like = like[:min(len(like), maxAliasLength)]
@@ -55,7 +56,7 @@ func renameProperties(root object) map[string]string {
 	})
 	for _, name := range slices.Sorted(maps.Keys(names.taken)) {
 		if !safeName.MatchString(name) {
-			aliases[name] = names.free(name)
+			aliases[name] = names.take(name)
 			originals[aliases[name]] = name
 		}
 	}

@@ -8,8 +8,8 @@ import (
 // unicodeClass matches \p{L}, which Go has and OpenAI refuses.
 var unicodeClass = regexp.MustCompile(`\\[pP]`)
 
-// portable reports whether providers take a pattern. Go's syntax is the test, as
-// it has no lookarounds or backreferences either.
+// portable reports whether providers take a pattern. They refuse lookarounds and
+// backreferences, and so does Go's parser.
 func portable(pattern string) bool {
 	_, err := syntax.Parse(pattern, syntax.Perl)
 	return err == nil && !unicodeClass.MatchString(pattern)

@@ -11,14 +11,15 @@ import (
 
 const defsPrefix = "#/$defs/"
 
-// identity tells one schema from another that is equal to it.
+// An identity is the address of a schema's map, which tells apart two schemas that are equal.
 type identity uintptr
 
 func identify(s object) identity { return identity(reflect.ValueOf(s).Pointer()) }
 
 // hoistReferences leaves only references to the root and to members of its $defs,
-// which are all that OpenAI takes. Each target moves there, and leaves a reference
-// in its place: copies could grow without bound. A reference that leads nowhere is dropped.
+// which are all that OpenAI takes. Each target moves to $defs and leaves a reference in
+// its place, since copying targets could grow the schema without bound. A reference that
+// leads nowhere is dropped.
 func hoistReferences(root object) {
 	var (
 		schemas []object
@@ -57,8 +58,8 @@ func hoistReferences(root object) {
 	collect(root)
 
 	targets, names := map[string]object{}, newNamer()
-	homes := map[identity]string{identify(root): "#"}
-	for i := 0; i < len(schemas); i++ { // a target outside the known keywords adds more
+	newRefs := map[identity]string{identify(root): "#"} // the new reference to each target
+	for i := 0; i < len(schemas); i++ {                 // schemas grows when a target is under an unknown keyword
 		s := schemas[i]
 		ref, ok := s["$ref"].(string)
 		if !ok {
@@ -72,12 +73,12 @@ func hoistReferences(root object) {
 			delete(s, "$ref")
 			continue
 		}
-		if homes[identify(target)] == "" {
-			name := names.free(lastStep(ref))
-			targets[name], homes[identify(target)] = target, defsPrefix+name
+		if newRefs[identify(target)] == "" {
+			name := names.take(lastStep(ref))
+			targets[name], newRefs[identify(target)] = target, defsPrefix+name
 			collect(target)
 		}
-		s["$ref"] = homes[identify(target)]
+		s["$ref"] = newRefs[identify(target)]
 	}
 
 	for _, s := range schemas {

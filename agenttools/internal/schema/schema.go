@@ -23,7 +23,7 @@ var (
 )
 
 // Safe returns a copy of input whose root is a plain object with properties, and
-// the way back from any property names that it had to change.
+// the aliases that it gave to properties whose names providers refuse.
 func Safe(input any) (map[string]any, Aliases) {
 	root := clone(input)
 	hoistReferences(root)
@@ -57,7 +57,8 @@ func clone(input any) object {
 	return root
 }
 
-// plainNumbers is for encoders that would write a json.Number as a string.
+// plainNumbers turns each json.Number in v into an int64 or a float64, since some SDKs' encoders
+// would write it as a string.
 func plainNumbers(v any) any {
 	switch v := v.(type) {
 	case json.Number:
