@@ -38,7 +38,7 @@ type job struct {
 
 type jobKey struct{ user, taskID string }
 
-func (j *job) forget() {
+func (j *job) stopExpiry() {
 	if j.expiry != nil {
 		j.expiry.Stop()
 	}
@@ -79,7 +79,7 @@ func (c *Collection) startJob(ctx context.Context, key jobKey, t *Tool, work fun
 func (c *Collection) dropJob(key jobKey, j *job) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if j.forget(); c.jobs[key] == j {
+	if j.stopExpiry(); c.jobs[key] == j {
 		delete(c.jobs, key)
 	}
 }
@@ -114,7 +114,8 @@ func (c *Collection) callInBackground(ctx context.Context, t *Tool, arguments js
 
 const waitToolName, cancelToolName = "wait_for_task", "cancel_task"
 
-// builtinSource names a tool after the collection, so that two in a registry do not clash.
+// builtinSource returns the wait or cancel tool's name before any Rename or Prefix. With no
+// Prefix it has the collection's name in it, so that two collections in a registry do not clash.
 func (c *Collection) builtinSource(name string) string {
 	if c.opts.Prefix != "" {
 		return name
@@ -122,6 +123,7 @@ func (c *Collection) builtinSource(name string) string {
 	return c.name + "_" + name
 }
 
+// builtinName returns the wait or cancel tool's name as the model sees it.
 func (c *Collection) builtinName(name string) string {
 	source := c.builtinSource(name)
 	return safeName(c.opts.Prefix + cmp.Or(c.opts.Rename[source], source))
@@ -138,7 +140,8 @@ func (c *Collection) stillRunning(task *taskclient.Task) *mcp.CallToolResult {
 		status, task.Handle.TaskID, c.builtinName(waitToolName), c.builtinName(cancelToolName)))
 }
 
-// handleArguments have no place for an answer: questions are for the person.
+// handleArguments are those of the wait and cancel tools. They have no field for an answer,
+// since a task's questions are for the person and not the model.
 type handleArguments struct {
 	Handle  string  `json:"handle"`
 	Seconds float64 `json:"seconds"`
@@ -191,7 +194,9 @@ func (c *Collection) waitForJob(ctx context.Context, t *Tool, args handleArgumen
 	c.mu.Unlock()
 
 	// After the timeout, still wait for the task's first state: the handle may be made up.
-	timeout, started := time.After(time.Duration(min(max(args.Seconds, 0), longestWait.Seconds())*float64(time.Second))), (<-chan struct{})(nil)
+	seconds := min(max(args.Seconds, 0), longestWait.Seconds())
+	timeout := time.After(time.Duration(seconds * float64(time.Second)))
+	var started <-chan struct{} // nil until the timeout
 	for {
 		select {
 		case <-j.done:
@@ -203,7 +208,7 @@ func (c *Collection) waitForJob(ctx context.Context, t *Tool, args handleArgumen
 			if task := j.latest.Load(); !task.Done() && !isClosed(j.done) {
 				return j.output.appendTo(c.stillRunning(task), c.opts.MaxResultBytes), nil
 			}
-			started = nil
+			started = nil // the task has finished, so its result is on the way
 		case <-ctx.Done():
 			return nil, &taskclient.Error{Handle: h, Err: ctx.Err()}
 		}

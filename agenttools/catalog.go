@@ -76,7 +76,7 @@ func (c *Collection) catalog(ctx context.Context) (*catalog, error) {
 		return err
 	})
 	if isOutcome(err) {
-		err = &ServerError{Server: c.name, Err: err}
+		err = c.serverError(err)
 	}
 	if err != nil {
 		return nil, err
@@ -86,7 +86,7 @@ func (c *Collection) catalog(ctx context.Context) (*catalog, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if u.changes == changes {
+	if u.changes == changes { // or else the list changed while it was being read
 		u.catalog = cat
 	}
 	return cat, nil
@@ -161,6 +161,7 @@ func (c *Collection) newTool(source *mcp.Tool) *Tool {
 	} else if hints.ReadOnlyHint {
 		t.Kind = KindRead
 	}
+	// Once a tool has needed approval it always will, whatever hints the server gives later.
 	additive := hints.DestructiveHint != nil && !*hints.DestructiveHint
 	if slices.Contains(c.opts.Approval.Tools, source.Name) || c.opts.Approval.Destructive && t.Kind != KindRead && !additive {
 		c.listed.Store(source.Name, true)

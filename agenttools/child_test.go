@@ -20,7 +20,7 @@ import (
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 )
 
-// childFlag makes the test binary play a part in place of running tests.
+// childFlag makes the test binary act as one of the child processes in runChild, and run no tests.
 const childFlag = "-play"
 
 func childCommand(part string) *agenttools.Command {

@@ -126,7 +126,7 @@ func (c *Collection) Close() error {
 		}
 	}
 	for _, j := range c.jobs {
-		j.forget()
+		j.stopExpiry()
 	}
 	c.mu.Unlock()
 	c.workers.Wait()
@@ -155,7 +155,7 @@ func (c *Collection) user(ctx context.Context) (string, error) {
 	}
 	creds, err := c.http.credentials(ctx)
 	if err != nil {
-		return "", &ServerError{Server: c.name, Err: err}
+		return "", c.serverError(err)
 	}
 	return creds.User, nil
 }

@@ -79,7 +79,8 @@ type nopCloser struct{ io.ReadWriter }
 
 func (nopCloser) Close() error { return nil }
 
-// environment never returns nil, with which the child would inherit everything. Later entries win.
+// environment returns the child's environment, given the one that Cmd set, if any. Later entries
+// win. It is never nil, since with nil the child would inherit everything.
 func (c *Command) environment(own []string) []string {
 	env := []string{}
 	switch {

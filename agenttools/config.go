@@ -13,13 +13,13 @@ import (
 // ConfigOptions configures [LoadConfig] and [ParseConfig].
 type ConfigOptions struct {
 	// Lookup returns the value of a ${NAME} reference. Default [os.LookupEnv].
-	// It is also asked for an editor's own, such as "workspaceFolder" and "input:token".
+	// It is also asked for an editor's own variables, such as "workspaceFolder" and "input:token".
 	Lookup func(name string) (value string, ok bool)
 	// Workspace is the project's folder. Commands run in it, it picks the project in
 	// ~/.claude.json, and it is ${workspaceFolder} unless Lookup has that. By default
 	// it is the project that holds the file, or else the working directory.
 	Workspace string
-	// Logger hears of each server that is left out, and of each setting that has
+	// Logger is told of each server that is left out, and of each setting that has
 	// no effect here. Default [slog.Default].
 	Logger *slog.Logger
 }
@@ -76,7 +76,7 @@ func newConfigReader(path string, opts *ConfigOptions, readFile func(string) ([]
 	if r.lookup == nil {
 		r.lookup = os.LookupEnv
 	}
-	r.home, _ = os.UserHomeDir() // what needs it says so
+	r.home, _ = os.UserHomeDir() // if there is none, a reference to it reports that
 	var project string
 	if path != "" {
 		if r.path, err = filepath.Abs(path); err != nil {

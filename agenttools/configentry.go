@@ -16,7 +16,7 @@ import (
 // A configEntry has the fields of one server, in the spellings of the common hosts.
 type configEntry struct {
 	Type, TransportType, Transport string
-	Disabled, Enabled              bool // whyOff acts on them; here a value of another type is an error
+	Disabled, Enabled              bool // whyOff reads these; they are here so that a value of another type is an error
 	SandboxEnabled                 bool
 
 	Command, Cwd, EnvFile string

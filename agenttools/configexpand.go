@@ -36,8 +36,9 @@ func (x *expander) err() error {
 	return fmt.Errorf("no value for %s; set it, supply it with ConfigOptions.Lookup, or give a default as in ${NAME:-default}", strings.Join(slices.Compact(x.missing), ", "))
 }
 
-// expand does not expand what a variable holds. Except in Gemini CLI's files it
-// leaves $VAR alone, which passwords and scripts are full of.
+// expand replaces the references in text, and not any in the values that it puts in. It leaves
+// $VAR without braces alone, since passwords and scripts are full of those, except in Gemini
+// CLI's files.
 func (x *expander) expand(text string) string {
 	return reference.ReplaceAllStringFunc(text, func(ref string) string {
 		if ref[1] != '{' {
@@ -53,7 +54,8 @@ func (x *expander) expand(text string) string {
 		name, fallback, hasFallback := strings.Cut(written, ":-")
 		value, ok := x.value(strings.TrimPrefix(strings.TrimSpace(name), "env:"))
 		if own, set := x.childEnv[written]; set && (!ok || own != value) {
-			// The child expands it, as mcp-remote does, and the secret stays out of ps.
+			// The entry's own env sets it, so leave it for the child to expand, as mcp-remote
+			// does. That keeps a secret out of the process list.
 			return ref
 		}
 		if value == "" && hasFallback {
@@ -153,9 +155,10 @@ func (x *expander) readEnvFile(path string) (map[string]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf(`"envFile": %w`, err)
 	}
-	// The parser would expand the $WORD in a password, and VS Code does not. Text has no NUL.
+	// The parser would expand the $WORD in a password, which VS Code does not do. So each $ is
+	// hidden from it as a NUL, which decodeText has refused in the text itself.
 	env, err := godotenv.Unmarshal(strings.ReplaceAll(text, "$", "\x00") + "\n")
-	if err != nil { // which quotes the file
+	if err != nil { // left out of ours, since it quotes the file, which may hold secrets
 		return nil, fmt.Errorf(`"envFile": %s has a line that is not NAME=value, or a quote that is not closed`, path)
 	}
 	for name, value := range env {

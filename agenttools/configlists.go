@@ -14,7 +14,7 @@ import (
 var (
 	// listNames hold a list of servers. They are in lower case.
 	listNames = []string{"mcpservers", "servers", "mcp.servers"}
-	// listHolders have a list inside in VS Code's settings, workspaces and dev containers.
+	// listHolders are the keys under which VS Code's settings, workspaces and dev containers nest that list.
 	listHolders = []string{"mcp", "settings", "customizations", "vscode"}
 )
 
@@ -23,7 +23,7 @@ func isEntry(n configNode) bool { return n.has("command", "url", "serverUrl", "h
 // isComment reports whether n is a note such as "//": "..." or "$schema": "...".
 func isComment(n configNode) bool { return n.kind() == '"' && strings.IndexAny(n.name, "_/$#") == 0 }
 
-// entries returns the entries of the servers that apply, and names those that it passes over.
+// entries returns the entries of the servers that apply, and logs those that it leaves out.
 func (r *configReader) entries(root configNode) ([]configNode, error) {
 	top := slices.DeleteFunc(root.members(), isComment)
 	entries, strays, found, err := findLists(top, 0)

@@ -112,7 +112,7 @@ func (r *configReader) otherFiles() (paths []string) {
 	return paths
 }
 
-// read adds the switches among settings. where ends the name of each.
+// read adds the switches among settings. where, such as " in FILE", follows each one's name in the log.
 func (s *configSwitches) read(settings configNode, where string) error {
 	var errs []error
 	list := func(setting string) (names []string) {

@@ -23,12 +23,14 @@ type connection struct {
 	*backend       // set when ready, unless err is
 	err      error // why it could not be opened
 
-	ready, broken, done chan struct{}
-	stop                context.CancelFunc
+	ready  chan struct{} // closed when the attempt to open it is over
+	broken chan struct{} // closed when it can no longer be used
+	done   chan struct{} // closed when it has been cleaned up
+	stop   context.CancelFunc
 
 	// Collection.mu guards these.
-	users   int
-	retired bool // takes no new users, and stops with the last
+	active  int  // operations in progress
+	retired bool // it takes no new operation, and stops when the last ends
 }
 
 func isClosed(ch <-chan struct{}) bool {
@@ -41,7 +43,7 @@ func isClosed(ch <-chan struct{}) bool {
 }
 
 func (conn *connection) retire() {
-	if conn.retired = true; conn.users == 0 {
+	if conn.retired = true; conn.active == 0 {
 		conn.stop()
 	}
 }
@@ -56,12 +58,12 @@ func (e lostError) Unwrap() error { return e.error }
 func (c *Collection) use(ctx context.Context, do func(context.Context, *connection) error) error {
 	ctx, release := c.whileOpen(ctx)
 	defer release()
-	return c.useUnbound(ctx, do)
+	return c.usePastClose(ctx, do)
 }
 
-// useUnbound is use, except that the context does not end at Close. That is enough
-// for a request on the collection's own session, which Close ends.
-func (c *Collection) useUnbound(ctx context.Context, do func(context.Context, *connection) error) error {
+// usePastClose is use, except that the context does not end at Close. That is cheaper, and
+// enough for a request on the collection's own session, since Close ends that session.
+func (c *Collection) usePastClose(ctx context.Context, do func(context.Context, *connection) error) error {
 	u, err := c.enter(ctx)
 	if err != nil {
 		return err
@@ -101,13 +103,13 @@ func (c *Collection) explain(ctx context.Context, err error, conn *connection, t
 		c.mu.Unlock()
 	}
 	switch {
-	case trace.unauthorized():
+	case trace.unauthorized(): // reported below, even if the server sent a JSON-RPC error too
 	case lost:
 		return lostError{c.failure(err, conn.backend, trace)}
 	case isOutcome(err), errors.Is(err, taskclient.ErrUnanswered), conn.funcs != nil:
 		return err
 	case conn.transport != nil && (!trace.sent.Load() || trace.status.Load()/100 == 2):
-		return &ServerError{Server: c.name, Err: err} // the connection works, so there is no advice to give
+		return c.serverError(err) // the connection works, so there is no advice to give
 	}
 	return c.failure(err, conn.backend, trace)
 }
@@ -122,7 +124,7 @@ func (c *Collection) isDisconnect(err error) bool {
 
 // failure names the server and what to check. b may be nil.
 func (c *Collection) failure(err error, b *backend, trace *httpTrace) error {
-	e := &ServerError{Server: c.name, Err: err}
+	e := c.serverError(err)
 	if b != nil && b.process != nil {
 		select {
 		case <-b.process.Done():
@@ -153,7 +155,7 @@ func (c *Collection) acquire(ctx context.Context, u *userState) (*connection, er
 		conn = c.startConnection(ctx, u)
 		u.conn, conn.retired = conn, c.opts.PerCall
 	}
-	conn.users++
+	conn.active++
 	c.mu.Unlock()
 
 	if !isClosed(conn.ready) {
@@ -173,10 +175,11 @@ func (c *Collection) acquire(ctx context.Context, u *userState) (*connection, er
 	return nil, conn.err
 }
 
+// release ends an operation on conn. With Options.PerCall it waits for the connection to close.
 func (c *Collection) release(ctx context.Context, conn *connection) {
 	c.mu.Lock()
-	conn.users--
-	unwanted := conn.users == 0 && (conn.retired || !isClosed(conn.ready))
+	conn.active--
+	unwanted := conn.active == 0 && (conn.retired || !isClosed(conn.ready))
 	if unwanted {
 		conn.retire()
 	}
@@ -264,7 +267,8 @@ func (c *Collection) connect(ctx context.Context, u *userState) (b *backend, err
 	return nil, c.failure(fmt.Errorf("connecting: %w", err), b, trace)
 }
 
-// sessionOptions has the session replace an HTTP session that the server has lost.
+// sessionOptions returns the options for a connection's taskclient session. That replaces an HTTP
+// session that the server has lost, after which the tools are listed again.
 func (c *Collection) sessionOptions(u *userState, b *backend) *taskclient.Options {
 	opts := *c.taskOptions()
 	opts.Logger = cmp.Or(opts.Logger, c.log)

@@ -25,7 +25,18 @@ type ServerError struct {
 	Stderr string
 
 	advice string
-	secret string // the URL's query, which net/http puts in its errors
+	secret string // the URL's query, which may hold a key; net/http puts it in its errors, and Error hides it
+}
+
+// serverError returns err as a failure of c's server, with no advice yet.
+func (c *Collection) serverError(err error) *ServerError {
+	e := &ServerError{Server: c.name, Err: err}
+	if c.http != nil {
+		if endpoint, err := parseEndpoint(c.http.URL); err == nil {
+			e.secret = endpoint.RawQuery
+		}
+	}
+	return e
 }
 
 func (e *ServerError) Error() string {

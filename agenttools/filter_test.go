@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -35,11 +34,7 @@ func TestFileAndOptionsNarrowTheTools(t *testing.T) {
 		collection := agenttools.New("ci", servers["ci"], &c.opts)
 		defer collection.Close()
 		tools, err := collection.Tools(t.Context())
-		var names []string
-		for _, tool := range tools {
-			names = append(names, tool.Name)
-		}
-		if got := strings.Join(names, " "); got != c.want || err != nil {
+		if got := names(tools); got != c.want || err != nil {
 			t.Errorf("%s: got %q, %v; want %q", c.filter, got, err, c.want)
 		}
 	}
@@ -56,12 +51,7 @@ func TestServerAndApproverGetTheServersPropertyNames(t *testing.T) {
 		func(_ context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			return fixture.Text(string(req.Params.Arguments)), nil
 		})
-	connect := func(ctx context.Context) (mcp.Transport, error) {
-		near, far := mcp.NewInMemoryTransports()
-		_, err := server.Connect(context.WithoutCancel(ctx), far, nil)
-		return near, err
-	}
-	c := agenttools.New("api", agenttools.TransportFunc(connect), &agenttools.Options{Approval: agenttools.Approval{
+	c := agenttools.New("api", inMemory(server, nil), &agenttools.Options{Approval: agenttools.Approval{
 		Tools: []string{"list"},
 		Ask: func(_ context.Context, _ *agenttools.Tool, arguments json.RawMessage) (bool, error) {
 			approved = string(arguments)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/google/jsonschema-go/jsonschema"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
@@ -117,8 +118,18 @@ func (fs Funcs) list() (tools []*mcp.Tool) {
 }
 
 func (fs Funcs) call(ctx context.Context, params *mcp.CallToolParams) (*mcp.CallToolResult, error) {
-	f := fs[slices.IndexFunc(fs, func(f *Function) bool { return f.tool.Name == params.Name })]
-	res, err := f.run(ctx, params.Arguments.(json.RawMessage))
+	i := slices.IndexFunc(fs, func(f *Function) bool { return f.tool.Name == params.Name })
+	if i < 0 {
+		return nil, &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: fmt.Sprintf("unknown tool %q", params.Name)}
+	}
+	arguments := []byte("{}")
+	if params.Arguments != nil {
+		var err error
+		if arguments, err = json.Marshal(params.Arguments); err != nil {
+			return nil, fmt.Errorf("encoding the arguments: %w", err)
+		}
+	}
+	res, err := fs[i].run(ctx, arguments)
 	if err != nil && ctx.Err() == nil {
 		return errorResult(err), nil
 	}

@@ -35,7 +35,7 @@ type HTTP struct {
 	// APIKeyHeader names a header to carry the key as it is, such as X-API-Key.
 	APIKeyHeader string
 	// Credentials says whom a call is for. Each user has a connection and a list
-	// of tools of their own. It is asked again for every request, with the values
+	// of tools of their own. It is called again for every request, with the values
 	// of the call's context, so it can renew a token during a long task.
 	Credentials func(ctx context.Context) (Credentials, error)
 	// OAuth authorizes requests. It needs streamable HTTP, and serves one user.
@@ -56,7 +56,7 @@ type HTTP struct {
 type Credentials struct {
 	// User tells users apart, and is not sent. It must not be empty.
 	User string
-	// Token is sent as [HTTP.APIKey] is, in its place.
+	// Token replaces [HTTP.APIKey], and is sent in the same way.
 	Token string
 	// Header adds to [HTTP.Header].
 	Header map[string]string
@@ -141,7 +141,6 @@ func (h *HTTP) advise(e *ServerError, status int) {
 	if err != nil {
 		return
 	}
-	e.secret = endpoint.RawQuery
 	address := endpoint.Scheme + "://" + endpoint.Host
 	switch status {
 	case http.StatusUnauthorized, http.StatusForbidden:
@@ -178,7 +177,8 @@ func (a *authorizer) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (a *authorizer) authorize(req *http.Request) (*http.Request, error) {
-	// Stripping our headers would not be enough, as the caller's transport may add its own.
+	// Refuse a redirect or an SSE endpoint on another origin. Leaving out our headers would not be
+	// enough, as the caller's transport may add credentials of its own.
 	if !sameOrigin(a.origin, req.URL) {
 		return nil, fmt.Errorf("the server points to another origin, %s://%s; if you trust it, use that in the URL", req.URL.Scheme, req.URL.Host)
 	}
@@ -221,7 +221,7 @@ type httpTrace struct {
 
 type httpTraceKey struct{}
 
-func (d *httpTrace) record(req *http.Request, resp *http.Response) {
+func (t *httpTrace) record(req *http.Request, resp *http.Response) {
 	if req.Method == http.MethodDelete { // closing a session is no part of an operation
 		return
 	}
@@ -229,11 +229,11 @@ func (d *httpTrace) record(req *http.Request, resp *http.Response) {
 	if resp != nil {
 		status = resp.StatusCode
 	}
-	d.sent.Store(true)
-	d.status.Store(int32(status))
+	t.sent.Store(true)
+	t.status.Store(int32(status))
 }
 
-func (d *httpTrace) unauthorized() bool {
-	status := d.status.Load()
+func (t *httpTrace) unauthorized() bool {
+	status := t.status.Load()
 	return status == http.StatusUnauthorized || status == http.StatusForbidden
 }

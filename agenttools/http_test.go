@@ -138,6 +138,39 @@ func TestHTTPFailuresSayWhatToCheck(t *testing.T) {
 	}
 }
 
+func TestAFailedCallDoesNotShowTheURLsQuery(t *testing.T) {
+	ctx := begin(t)
+	url := clientrig.Serve(t, streamable(newServer(nil, "echo"), &mcp.StreamableHTTPOptions{Stateless: true})) + "/?key=secret"
+
+	// The credentials are asked for once to choose the user, and then for the request.
+	var failIn atomic.Int32
+	tools := list(t, ctx, open(t, &agenttools.HTTP{URL: url, Credentials: func(context.Context) (agenttools.Credentials, error) {
+		if failIn.Add(-1) == 0 {
+			return agenttools.Credentials{}, errors.New("the token has expired")
+		}
+		return agenttools.Credentials{User: "alice"}, nil
+	}}, nil))
+	failIn.Store(2)
+	_, err := tools.Call(ctx, "echo", nil)
+	failsWith(t, err, "the token has expired", "?...")
+	equal(t, strings.Contains(err.Error(), "secret"), false)
+
+	calling, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var interrupt atomic.Bool
+	tools = list(t, ctx, open(t, &agenttools.HTTP{URL: url, Client: &http.Client{Transport: clientrig.RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+		if interrupt.Load() {
+			cancel()
+			return nil, context.Canceled
+		}
+		return http.DefaultTransport.RoundTrip(r)
+	})}}, nil))
+	interrupt.Store(true)
+	if _, err := tools.Call(calling, "echo", nil); !errors.Is(err, context.Canceled) || strings.Contains(err.Error(), "secret") {
+		t.Errorf("got %v, want context.Canceled with no secret", err)
+	}
+}
+
 func TestRevokedKeyIsAnErrorForTheProgram(t *testing.T) {
 	ctx := begin(t)
 	var revoked atomic.Bool

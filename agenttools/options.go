@@ -35,7 +35,7 @@ type Options struct {
 	// Background makes a call that becomes a task return its handle at once,
 	// and adds tools with which the model waits for it and cancels it.
 	Background bool
-	// OnProgress hears of each change in a call. It should return quickly.
+	// OnProgress is called at each change in a call's status or progress. It should return quickly.
 	OnProgress func(ctx context.Context, tool *Tool, task *taskclient.Task)
 	// OnOutput gets the lines that a task's tool writes, each once and before the call's
 	// result. See [taskclient.CallOptions].
@@ -68,7 +68,7 @@ type Options struct {
 	// changed, and in case that notice is lost, when the list is a minute old.
 	FollowListChanges bool
 
-	// Logger hears of connections and failures, never of arguments or results.
+	// Logger gets connections and failures, and never arguments or results.
 	// Default [slog.Default].
 	Logger *slog.Logger
 }
@@ -78,7 +78,8 @@ type Approval struct {
 	// Tools need approval, whatever the server says of them.
 	Tools []string
 	// Destructive adds every tool that is not marked read-only or
-	// non-destructive. One that has needed approval always will.
+	// non-destructive. A tool that has once needed approval always will, even if
+	// the server changes its marks.
 	Destructive bool
 	// Ask reports whether a call may go ahead, and must return when ctx ends.
 	// Without it, calls that need approval fail with [ErrNotApproved].

@@ -15,11 +15,8 @@ import (
 // Output is [taskclient.Session.Output] for a task of this tool.
 func (t *Tool) Output(ctx context.Context, h taskclient.Handle) (lines []string, next taskclient.Handle, err error) {
 	next = h
-	err = t.collection.use(ctx, func(ctx context.Context, conn *connection) (err error) {
-		if !conn.supportsTasks() {
-			return &taskclient.Error{Handle: h, Err: errNoTasks}
-		}
-		lines, next, err = conn.tasks.Output(ctx, h)
+	err = t.collection.useForTask(ctx, h, func(ctx context.Context, tasks *taskclient.Session) (err error) {
+		lines, next, err = tasks.Output(ctx, h)
 		return err
 	})
 	return lines, next, err

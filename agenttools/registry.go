@@ -14,7 +14,7 @@ import (
 
 // RegistryOptions configures a [Registry].
 type RegistryOptions struct {
-	// OnFailure, if set, hears of a server that failed, and the registry carries
+	// OnFailure, if set, is called with each server's failure, and the registry carries
 	// on without it. Mistakes in options and clashes of names are still errors.
 	OnFailure func(*ServerError)
 	// RetryAfter is how long a failed server is then left out, so that it does
@@ -32,8 +32,8 @@ type Registry struct {
 	closed      bool
 }
 
-// A serverUser is what a failure is remembered for: one user's bad token says nothing
-// of another's.
+// A serverUser is the key under which a failure is remembered. It has the user in it since
+// one user's bad token must not shut the others out.
 type serverUser struct{ server, user string }
 
 // NewRegistry returns an empty registry. opts may be nil.

@@ -11,6 +11,7 @@ import (
 	"github.com/mcptasks/mcptasks/agenttools"
 	"github.com/mcptasks/mcptasks/agenttools/internal/fixture"
 	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/taskclient"
 )
 
@@ -57,6 +58,19 @@ func TestRegistryCombinesServersAndFunctions(t *testing.T) {
 	failsWith(t, r.Connect(ctx), `in the Options of "wiki", write Rename: map[string]string{"search": "search_2"} or Prefix: "wiki_"`)
 	r.Close()
 	equal(t, errors.Is(r.Connect(ctx), agenttools.ErrClosed), true)
+}
+
+func TestCallToolReachesFunctions(t *testing.T) {
+	ctx := begin(t)
+	c := open(t, arithmetic, nil)
+	res, err := c.CallTool(ctx, &mcp.CallToolParams{Name: "add", Arguments: sum{1, 2}}, nil)
+	must.Succeed(t, err)
+	equal(t, agenttools.Text(res), `{"sum":3}`)
+	res, err = c.CallTool(as(ctx, "caller"), &mcp.CallToolParams{Name: "whoami"}, nil)
+	must.Succeed(t, err)
+	equal(t, agenttools.Text(res), "caller")
+	_, err = c.CallTool(ctx, &mcp.CallToolParams{Name: "subtract"}, nil)
+	failsWith(t, err, `unknown tool "subtract"`)
 }
 
 func TestRegistryCarriesOnWithoutAFailedServer(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"github.com/mcptasks/mcptasks/taskclient"
 )
 
-// AddTo adds the registry's present tools to server. Each is under its
-// collection's Prefix or, if that has none, under the collection's name and "_".
+// AddTo adds the registry's present tools to server. Each name begins with its
+// collection's Prefix or, if that has none, with the collection's name and "_".
 //
 // Progress and cancellation pass through. Approvals and questions go to the
 // collection's own handlers, not to the server's client.

@@ -25,7 +25,7 @@ func (c *Collection) taskOptions() *taskclient.Options {
 // run sends the call once. If the connection is lost after it became a task, run
 // follows the task on a new one.
 func (c *Collection) run(ctx context.Context, params *mcp.CallToolParams, opts *taskclient.CallOptions) (res *mcp.CallToolResult, err error) {
-	err = c.useUnbound(ctx, func(ctx context.Context, conn *connection) (err error) {
+	err = c.usePastClose(ctx, func(ctx context.Context, conn *connection) (err error) {
 		if conn.transport == nil { // Close does not close a borrowed session, so it must end the context
 			var release context.CancelFunc
 			ctx, release = c.whileOpen(ctx)
@@ -60,7 +60,7 @@ func (c *Collection) follow(ctx context.Context, h taskclient.Handle, opts *task
 	defer release()
 	err = policy.Do(ctx, func() error {
 		var connectedAt time.Time
-		err := c.useUnbound(ctx, func(ctx context.Context, conn *connection) (err error) {
+		err := c.usePastClose(ctx, func(ctx context.Context, conn *connection) (err error) {
 			if connectedAt = time.Now(); !conn.supportsTasks() {
 				return &taskclient.Error{Handle: h, Err: errNoTasks}
 			}
@@ -86,10 +86,15 @@ func (c *Collection) follow(ctx context.Context, h taskclient.Handle, opts *task
 }
 
 func (c *Collection) cancel(ctx context.Context, h taskclient.Handle) error {
+	return c.useForTask(ctx, h, func(ctx context.Context, tasks *taskclient.Session) error { return tasks.Cancel(ctx, h) })
+}
+
+// useForTask is use for a request about one task, which needs a server that offers tasks.
+func (c *Collection) useForTask(ctx context.Context, h taskclient.Handle, do func(context.Context, *taskclient.Session) error) error {
 	return c.use(ctx, func(ctx context.Context, conn *connection) error {
 		if !conn.supportsTasks() {
 			return &taskclient.Error{Handle: h, Err: errNoTasks}
 		}
-		return conn.tasks.Cancel(ctx, h)
+		return do(ctx, conn.tasks)
 	})
 }

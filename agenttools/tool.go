@@ -23,7 +23,7 @@ type Tool struct {
 	Name        string
 	Description string
 	// Schema is the JSON Schema of the arguments, with a plain object at its root.
-	// A property whose name providers refuse has another, which a call changes back.
+	// A property whose name providers refuse is renamed here, and a call changes it back.
 	Schema map[string]any
 	Kind   Kind
 	// Server is the name of the tool's collection.
@@ -77,17 +77,18 @@ func (t *Tool) NeedsApproval() bool {
 //
 // Whatever the model can act on is a result with IsError set: the tool's own
 // error, bad arguments, a refusal by the server or the approver, a task that
-// failed or was cancelled. The result's GetError method has the cause of the last few.
+// failed or was cancelled. For all but the tool's own error, the result's GetError method
+// has the cause.
 //
-// An error is for the program: ctx ended, [ErrClosed], a [*ServerError], or
-// nobody to approve or answer. If there is a task, it wraps a
+// A Go error is for your program to handle, and not for the model: ctx ended,
+// [ErrClosed], a [*ServerError], or nobody to approve or answer. If there is a task, it wraps a
 // [*taskclient.Error], whose handle [Tool.Wait] resumes.
 func (t *Tool) Call(ctx context.Context, arguments json.RawMessage) (*mcp.CallToolResult, error) {
 	return t.call(ctx, arguments, nil)
 }
 
-// call also reports progress to also, if that is not nil.
-func (t *Tool) call(ctx context.Context, arguments json.RawMessage, also func(*taskclient.Task)) (*mcp.CallToolResult, error) {
+// call is Call with one more callback for progress, which may be nil.
+func (t *Tool) call(ctx context.Context, arguments json.RawMessage, onProgress func(*taskclient.Task)) (*mcp.CallToolResult, error) {
 	arguments, refusal, err := t.admit(ctx, arguments)
 	switch c := t.collection; {
 	case err != nil || refusal != nil:
@@ -97,7 +98,7 @@ func (t *Tool) call(ctx context.Context, arguments json.RawMessage, also func(*t
 	case c.opts.Background:
 		return c.callInBackground(ctx, t, arguments)
 	}
-	return t.finish(t.collection.run(ctx, t.params(arguments), t.callOptions(ctx, taskclient.CallOptions{OnProgress: also})))
+	return t.finish(t.collection.run(ctx, t.params(arguments), t.callOptions(ctx, taskclient.CallOptions{OnProgress: onProgress})))
 }
 
 // Start is [Tool.Call], but returns as soon as the server has made a task of the
@@ -186,12 +187,12 @@ func (t *Tool) params(arguments json.RawMessage) *mcp.CallToolParams {
 	return &mcp.CallToolParams{Name: t.Source.Name, Arguments: arguments}
 }
 
-// callOptions adds the collection's callbacks, and those of also, to the session's own
-// options. It returns nil, which means those, if it has nothing to add.
-func (t *Tool) callOptions(ctx context.Context, also taskclient.CallOptions) *taskclient.CallOptions {
+// callOptions adds the collection's callbacks, and those of extra, to the session's own
+// options. If there are none to add it returns nil, with which the session uses its own.
+func (t *Tool) callOptions(ctx context.Context, extra taskclient.CallOptions) *taskclient.CallOptions {
 	c := t.collection
 	base := c.taskOptions().Call
-	opts, progress, output := base, c.opts.OnProgress != nil || also.OnProgress != nil, c.opts.OnOutput != nil || also.OnOutput != nil
+	opts, progress, output := base, c.opts.OnProgress != nil || extra.OnProgress != nil, c.opts.OnOutput != nil || extra.OnOutput != nil
 	if !progress && !output {
 		return nil
 	}
@@ -203,8 +204,8 @@ func (t *Tool) callOptions(ctx context.Context, also taskclient.CallOptions) *ta
 			if c.opts.OnProgress != nil {
 				c.opts.OnProgress(ctx, t, task)
 			}
-			if also.OnProgress != nil {
-				also.OnProgress(task)
+			if extra.OnProgress != nil {
+				extra.OnProgress(task)
 			}
 		}
 	}
@@ -216,15 +217,15 @@ func (t *Tool) callOptions(ctx context.Context, also taskclient.CallOptions) *ta
 			if c.opts.OnOutput != nil {
 				c.opts.OnOutput(ctx, t, next, lines)
 			}
-			if also.OnOutput != nil {
-				also.OnOutput(next, lines)
+			if extra.OnOutput != nil {
+				extra.OnOutput(next, lines)
 			}
 		}
 	}
 	return &opts
 }
 
-// finish makes a result of an error that the model can act on, and applies the cap.
+// finish makes a result of an error that the model can act on, and applies Options.MaxResultBytes.
 func (t *Tool) finish(res *mcp.CallToolResult, err error) (*mcp.CallToolResult, error) {
 	if isOutcome(err) {
 		res, err = errorResult(err), nil
