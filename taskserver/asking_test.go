@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/tidwall/gjson"
 
@@ -48,7 +49,7 @@ func TestBlockingQuestionsOfEveryKindInOneRun(t *testing.T) {
 	} {
 		key := fmt.Sprint("q", i+1)
 		alice.Until(t, id, func(task gjson.Result) bool { return task.Get("inputRequests."+key+".method").Str == q.method })
-		if m := alice.Send(t, "tasks/update", object{"taskId": id, "inputResponses": object{key: q.wrong}}); m.Code() != -32602 {
+		if m := alice.Send(t, "tasks/update", object{"taskId": id, "inputResponses": object{key: q.wrong}}); m.Code() != jsonrpc.CodeInvalidParams {
 			t.Errorf("%s took an answer of another kind: %s", q.method, m.Raw)
 		}
 		alice.Result(t, "tasks/update", object{"taskId": id, "inputResponses": object{key: q.good}})

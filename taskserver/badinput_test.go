@@ -32,8 +32,8 @@ func (h *host) expectNoChange() (check func()) {
 	}
 }
 
-// spelled sends a request exactly as written, but for $ID and $META.
-func (p *peer) spelled(message string) exchange {
+// beginVerbatim sends a request exactly as written, but for $ID and $META.
+func (p *peer) beginVerbatim(message string) exchange {
 	return p.beginRaw(func(id int64) []byte {
 		return []byte(strings.NewReplacer("$ID", fmt.Sprint(id), "$META", string(encodeJSON(p.meta()))).Replace(message))
 	})
@@ -93,7 +93,7 @@ func TestABadTaskIDIsInvalidParams(t *testing.T) {
 			}
 		}
 		for _, params := range []string{``, `,"params":null`, `,"params":[]`, `,"params":7`} {
-			expectError(t, old.spelled(`{"jsonrpc":"2.0","id":$ID,"method":"tasks/get"`+params+`}`).wait(), jsonrpc.CodeInvalidParams)
+			expectError(t, old.beginVerbatim(`{"jsonrpc":"2.0","id":$ID,"method":"tasks/get"`+params+`}`).wait(), jsonrpc.CodeInvalidParams)
 		}
 	})
 }
@@ -189,15 +189,15 @@ func TestJSONSpelledDifferentlyMeansTheSame(t *testing.T) {
 			`{"jsonrpc":"2.0","id":$ID,"method":"tools/call","params":{"arguments":{"task":7},"name":"held","task":7,"task":{"ttl":1,"ttl":600000}}}`,
 			"\uFEFF" + `{"jsonrpc":"2.0","id":$ID,"method":"tools/call","params":{"name":"held","task":{"ttl":600000}}}`,
 		} {
-			task := resultIn(t, old.spelled(call).wait()).Get("task")
+			task := resultIn(t, old.beginVerbatim(call).wait()).Get("task")
 			if id = task.Get("taskId").Str; task.Get("ttl").Int()/60_000 != 10 {
 				t.Errorf("%s gave %s", call, task.Raw)
 			}
 		}
 		escaped := fmt.Sprintf(`"\u%04x%s"`, id[0], id[1:])
 		p.withTasks()
-		expect(t, p.spelled(`{"params":{"_meta":$META, "task\u0049d" : `+escaped+`},"jsonrpc":"2.0","id":$ID,"method":"tasks\/get"}`).wait().Result, object{"result.taskId": id})
-		p.spelled(`{"params":{"_meta":$META,"n\u006ftifications": {"task\u0049ds" : [ ` + escaped + ` ]}},"jsonrpc":"2.0","id":$ID,"method":"subscriptions/listen"}`)
+		expect(t, p.beginVerbatim(`{"params":{"_meta":$META, "task\u0049d" : `+escaped+`},"jsonrpc":"2.0","id":$ID,"method":"tasks\/get"}`).wait().Result, object{"result.taskId": id})
+		p.beginVerbatim(`{"params":{"_meta":$META,"n\u006ftifications": {"task\u0049ds" : [ ` + escaped + ` ]}},"jsonrpc":"2.0","id":$ID,"method":"subscriptions/listen"}`)
 		expect(t, p.next("notifications/tasks").Result, object{"params.taskId": id})
 
 		c := s.as("alice")

@@ -16,16 +16,17 @@ type Caller struct {
 	// empty for a caller with no identity, and on stdio.
 	UserID string
 	Scopes []string
-	// Value is the host's own, up to 4 KiB: what it needs to resume a task.
+	// Value is any text of up to 4 KiB that Options.ServerFor or Restore will need in order
+	// to resume the task, such as a tenant's name.
 	Value string
 	// Secret, of up to 16 KiB, is for what must not be readable in the database, such as the
-	// user's token for Options.Restore. A call that has one can get a task only in a store with
+	// user's token for Options.Restore. A caller who has one can get a task only if the store has
 	// encryption keys. No other field may hold a secret.
 	Secret string
 }
 
 // CallerFrom returns who called the tool whose handler or middleware has ctx. In
-// a run that started from the store, that is who started the task.
+// a later run of a task, that is still who started it, whoever has answered or signalled since.
 func CallerFrom(ctx context.Context) Caller {
 	return Caller(protocol.CallerFrom(ctx))
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // CallerTasks are one caller's tasks, for the host's own code. They are the tasks that the
-// same user has over MCP, and no other task exists for them.
+// same user has over MCP. For anyone else's task, the methods return [ErrNotFound].
 //
 // Only Submit needs a runtime that has been started.
 type CallerTasks struct {
@@ -44,7 +44,8 @@ func (rt *Runtime) AsLocal() *CallerTasks {
 type SubmitOptions struct {
 	// At is when the task may start. Its maximum age counts from then. Default: now.
 	At time.Time
-	// Key is an idempotency key, as over MCP: a repeat of the call returns the same task.
+	// Key is an idempotency key. Another call with the same key, tool and arguments returns
+	// the same task, whether it comes through Submit or over MCP.
 	Key string
 	// Tx makes the task part of a transaction of the host's: a rollback leaves no task, and
 	// a commit starts it. gormstore.Store.In makes one.
@@ -77,7 +78,7 @@ func (c *CallerTasks) Submit(ctx context.Context, tool string, arguments any, op
 	if err != nil {
 		return nil, wrap(err)
 	}
-	if opts.Tx != nil { // whose connection may be the pool's only one
+	if opts.Tx != nil { // a read could wait for ever, since the transaction may hold the pool's only connection
 		return briefTask(t), nil
 	}
 	task, err := detailedTask(ctx, c.tasks, t) // a repeated key may give a task that has finished
@@ -134,7 +135,7 @@ func (c *CallerTasks) List(ctx context.Context, cursor string) (tasks []*Task, n
 }
 
 // Answer answers some of a task's Questions, by their keys. If one answer is of the wrong kind
-// or breaks its schema, none is stored. Keys that are not open are ignored.
+// or breaks its schema, none is stored. The key of a question that is not open is ignored.
 func (c *CallerTasks) Answer(ctx context.Context, id string, answers mcp.InputResponseMap) error {
 	t, err := c.get(ctx, id)
 	if err != nil {
@@ -147,7 +148,7 @@ func (c *CallerTasks) Answer(ctx context.Context, id string, answers mcp.InputRe
 	return wrap(err)
 }
 
-// Cancel cancels a task, or returns [ErrFinished].
+// Cancel cancels a task. It returns [ErrFinished] if the task has already ended.
 func (c *CallerTasks) Cancel(ctx context.Context, id string) error {
 	if c.err != nil {
 		return c.err

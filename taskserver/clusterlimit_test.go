@@ -16,30 +16,30 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-// A census is a tool that takes a while, and notes the most calls at once for each key.
-type census struct {
+// A meteredTool is a tool that takes a while, and notes the most calls at once for each key.
+type meteredTool struct {
 	takes     time.Duration
 	mu        sync.Mutex
 	now, most map[string]int
 	users     notebook[string]
 }
 
-func newCensus() *census {
-	return &census{takes: 10 * time.Second, now: map[string]int{}, most: map[string]int{}}
+func newMeteredTool() *meteredTool {
+	return &meteredTool{takes: 10 * time.Second, now: map[string]int{}, most: map[string]int{}}
 }
 
 func keyOf(_ context.Context, req *mcp.CallToolRequest) string {
 	return gjson.GetBytes(req.Params.Arguments, "key").Str
 }
 
-func (c *census) count(key string, delta int) {
+func (c *meteredTool) count(key string, delta int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.now[key] += delta
 	c.most[key] = max(c.most[key], c.now[key])
 }
 
-func (c *census) run(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+func (c *meteredTool) run(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	c.users.note(taskserver.CallerFrom(ctx).UserID)
 	c.count(keyOf(ctx, req), +1)
 	defer c.count(keyOf(ctx, req), -1)
@@ -49,7 +49,7 @@ func (c *census) run(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallTo
 
 func TestALimitHoldsAcrossNodes(t *testing.T) {
 	onFakeClock(t, func(t *testing.T) {
-		c, began := newCensus(), time.Now()
+		c, began := newMeteredTool(), time.Now()
 		s := newSite(t, &taskserver.ToolOptions{ClusterLimit: 2, ClusterLimitKey: keyOf}, c.run)
 		nodes := []*siteNode{s.node(), s.node(), s.node()}
 		var ids []string
@@ -76,7 +76,7 @@ func TestALimitHoldsForEveryClient(t *testing.T) {
 		}
 	}
 	eachOnFakeClock(t, map[string][]mcp.Middleware{"directly": nil, "after the middleware's question": {confirming}}, func(t *testing.T, middleware []mcp.Middleware) {
-		c := newCensus()
+		c := newMeteredTool()
 		c.takes = 100 * time.Millisecond
 		s := newSite(t, &taskserver.ToolOptions{ClusterLimit: 1, After: time.Hour}, c.run)
 		var calls sync.WaitGroup
@@ -94,7 +94,7 @@ func TestALimitHoldsForEveryClient(t *testing.T) {
 
 func TestALimitHoldsForTasksThatAreOlderThanIt(t *testing.T) {
 	onFakeClock(t, func(t *testing.T) {
-		c := newCensus()
+		c := newMeteredTool()
 		s := newSite(t, nil, c.run)
 		s.opts.AcceptOnly = true
 		ids := []string{s.submit(nil), s.submit(nil), s.submit(nil)}
@@ -113,7 +113,7 @@ func TestALimitHoldsForTasksThatAreOlderThanIt(t *testing.T) {
 
 func TestOwnersTakeTurnsUnderALimit(t *testing.T) {
 	onFakeClock(t, func(t *testing.T) {
-		c := newCensus()
+		c := newMeteredTool()
 		n := newSite(t, &taskserver.ToolOptions{ClusterLimit: 1}, c.run).node()
 		for _, user := range strings.Fields("a a a a a b b c") {
 			n.submit(user, nil, nil)
@@ -123,7 +123,7 @@ func TestOwnersTakeTurnsUnderALimit(t *testing.T) {
 	})
 }
 
-func TestAPlaceIsHeldFromFirstRunToFinish(t *testing.T) {
+func TestATaskCountsTowardsItsLimitFromFirstRunToFinish(t *testing.T) {
 	type holder struct {
 		rerunnable bool
 		end        func(s *site, id string)

@@ -9,9 +9,9 @@ import (
 // tasks. The protocol names none.
 const CodeLimit = wire.CodeLimit
 
-// ErrStopped is in the [context.Cause] of a handler's context once its task has
-// been cancelled or has otherwise left it, and in the error of anything then
-// written to the task.
+// ErrStopped says that a handler no longer has its task: that has been cancelled, has
+// ended, or has gone to another node. Check for it with [errors.Is] in the [context.Cause] of
+// the handler's context, and in the error of any later step, question or output.
 var ErrStopped = runner.ErrStopped
 
 // These causes of a handler's context say why it was stopped. Each is also [ErrStopped].
@@ -19,7 +19,7 @@ var (
 	// ErrCancelled says that the task was cancelled, or that a client without tasks hung up.
 	ErrCancelled = runner.ErrCancelled
 	// ErrShutdown says that this node is shutting down. A re-runnable tool goes on
-	// elsewhere, so it should leave its outside work running.
+	// elsewhere, so it should not undo what it has begun, such as a job in another service.
 	ErrShutdown = runner.ErrShutdown
 	// ErrMaxAge says that the task has passed its maximum age, and failed.
 	ErrMaxAge = runner.ErrMaxAge

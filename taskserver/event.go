@@ -15,7 +15,7 @@ type Event struct {
 	ID string
 	// Status is what the task came to: input_required, completed, failed or cancelled.
 	Status taskstore.Status
-	// Task is the task as it is now, which may be later.
+	// Task is the task as it is at delivery, when it may have moved on from Status.
 	Task *Task
 	// Caller and Arguments are those of the call that started it.
 	Caller    Caller

@@ -11,8 +11,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mcptasks/mcptasks/internal/service"
 	"github.com/mcptasks/mcptasks/internal/chans"
+	"github.com/mcptasks/mcptasks/internal/service"
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -240,7 +240,7 @@ func TestAShutdownGivesBackTheEventThatItWasTaking(t *testing.T) {
 
 func TestNoEventIsMissedOnceTheFirstHookHasStarted(t *testing.T) {
 	eachOnFakeClock(t, map[string]time.Duration{"at once": 0, "later": 3 * time.Second}, func(t *testing.T, after time.Duration) {
-		s := newSite(t, nil, gate(time.Hour))
+		s := newSite(t, nil, awaitingGo(time.Hour))
 		ids := []string{s.submit(nil), s.submit(nil), s.submit(nil)} // their node has just found no hook
 		mine := taskserver.New("test", slowNodes{s.store}, nil).As(alice)
 		must.Succeed(t, mine.Cancel(t.Context(), s.submit(nil))) // and so has this process

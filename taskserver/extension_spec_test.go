@@ -274,10 +274,7 @@ func TestPollIntervalStartsShortAndGrowsWithAge(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		s := newStage(t, nil, taskserver.Options{})
-		if err := s.tasks.Start(t.Context()); err != nil {
-			t.Fatal(err)
-		}
-		defer s.stopNow() //nolint:errcheck // nothing is left to lose
+		s.start()
 		modern, old := s.dial(overMemory).withTasks(), s.dial(overMemory).legacy()
 		id := modern.start("held")
 		for _, step := range []struct {

@@ -83,8 +83,7 @@ func listen(t *testing.T, c testrig.Client, id string) (until func(status string
 	}
 }
 
-// One failover serves every case, since a replica is slow to make. Each case starts its
-// task, and returns what to do while the replica is held back. That returns what to check.
+// One failover serves every case, since a replica is slow to make.
 func TestFailoverToAReplicaThatLags(t *testing.T) {
 	t.Parallel()
 	for name, replicated := range map[string]func(*testing.T) replicatedDatabase{"postgres": replicatedPostgres, "mariadb": replicatedMariaDB} {
@@ -93,21 +92,19 @@ func TestFailoverToAReplicaThatLags(t *testing.T) {
 			db := replicated(t)
 			store := storeAt(t, db.Database, db.proxy.Reroute(db.primary.URL), gormstore.Options{PollInterval: 50 * time.Millisecond})
 			f := &failover{host: newHost(t, store, taskserver.Options{Lease: 8 * time.Second})}
-			cases := []func() (lagging func() (check func())){
+			cases := []failoverCase{
 				f.lostQuestion(safeToRerun), f.lostQuestion(nil), f.lostAnswer(), f.cancelWithAReusedRevision(), f.lostResult(), f.lostTask(),
 			}
 			f.alice = f.serve(nil).as("alice")
-			var whileLagging []func() func()
-			for _, start := range cases {
-				whileLagging = append(whileLagging, start())
+			for _, c := range cases {
+				c.replicated()
 			}
 			db.holdBack()
-			var checks []func()
-			for _, lagging := range whileLagging {
-				checks = append(checks, lagging())
+			for _, c := range cases {
+				c.lost()
 			}
 
-			// At first the name leads to the replica before that takes writes.
+			// The database's address moves to the replica while that is still read-only.
 			db.primary.Crash()
 			db.proxy.PointAt(db.replica.Addr)
 			pollUntil(t, "the node to say that its database is read-only", func() bool {
@@ -122,8 +119,8 @@ func TestFailoverToAReplicaThatLags(t *testing.T) {
 			f.beforeReconnecting(storeAt(t, db.Database, db.replica.URL, gormstore.Options{}))
 			db.proxy.Restore()
 			pollUntil(t, "the node to be ready", func() bool { return f.tasks.Ready(t.Context()) == nil })
-			for _, check := range checks {
-				check()
+			for _, c := range cases {
+				c.check()
 			}
 		})
 	}
@@ -135,7 +132,12 @@ type failover struct {
 	beforeReconnecting func(promoted taskstore.TaskStore)
 }
 
-type failoverCase = func() (lagging func() (check func()))
+// A failoverCase is what one task goes through, in three phases.
+type failoverCase struct {
+	replicated func() // its writes reach the replica
+	lost       func() // its writes reach only the primary, which then crashes
+	check      func() // the node is on the promoted replica
+}
 
 // The tool waits for the answer to a question that the database no longer has.
 func (f *failover) lostQuestion(opts *taskserver.ToolOptions) failoverCase {
@@ -149,25 +151,29 @@ func (f *failover) lostQuestion(opts *taskserver.ToolOptions) failoverCase {
 		<-ask
 		return askBlocking(ctx, req)
 	})
-	return func() func() func() {
-		id := f.alice.Start(t, name, nil)
-		hears := listen(t, f.alice, id)
-		return func() func() {
+	var id string
+	var hears func(status string) gjson.Result
+	return failoverCase{
+		replicated: func() {
+			id = f.alice.Start(t, name, nil)
+			hears = listen(t, f.alice, id)
+		},
+		lost: func() {
 			close(ask)
 			hears("input_required")
-			return func() {
-				if opts == nil {
-					if reason := hears("failed").Get("error.message").Str; !strings.Contains(reason, "not safe to run again") || runs.Load() != 1 {
-						t.Errorf("after %d runs it failed with %q", runs.Load(), reason)
-					}
-					return
+		},
+		check: func() {
+			if opts == nil {
+				if reason := hears("failed").Get("error.message").Str; !strings.Contains(reason, "not safe to run again") || runs.Load() != 1 {
+					t.Errorf("after %d runs it failed with %q", runs.Load(), reason)
 				}
-				hears("working")
-				hears("input_required")
-				f.alice.Answer(t, id, object{"answer": "yes"})
-				expect(t, hears("completed"), object{"result.content.0.text": "yes for alice"})
+				return
 			}
-		}
+			hears("working")
+			hears("input_required")
+			f.alice.Answer(t, id, object{"answer": "yes"})
+			expect(t, hears("completed"), object{"result.content.0.text": "yes for alice"})
+		},
 	}
 }
 
@@ -177,18 +183,21 @@ func (f *failover) lostAnswer() failoverCase {
 	f.tool("answer", safeToRerun, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		return text(elicitText(ctx, req, "First?") + " " + elicitText(ctx, req, "Second?")), nil
 	})
-	return func() func() func() {
-		id := f.alice.Start(t, "answer", nil)
-		awaitQuestion(t, f.alice, id, "First?")
-		return func() func() {
+	var id string
+	return failoverCase{
+		replicated: func() {
+			id = f.alice.Start(t, "answer", nil)
+			awaitQuestion(t, f.alice, id, "First?")
+		},
+		lost: func() {
 			answerQuestion(t, f.alice, id, "First?", "lost")
 			awaitQuestion(t, f.alice, id, "Second?")
-			return func() {
-				answerQuestion(t, f.alice, id, "First?", "one")
-				answerQuestion(t, f.alice, id, "Second?", "two")
-				wantText(t, f.alice, id, "one two")
-			}
-		}
+		},
+		check: func() {
+			answerQuestion(t, f.alice, id, "First?", "one")
+			answerQuestion(t, f.alice, id, "Second?", "two")
+			wantText(t, f.alice, id, "one two")
+		},
 	}
 }
 
@@ -199,10 +208,14 @@ func (f *failover) cancelWithAReusedRevision() failoverCase {
 		defer func() { stopped <- context.Cause(ctx) }()
 		return askBlocking(ctx, req)
 	})
-	return func() func() func() {
-		id := f.alice.Start(t, "cancel", nil)
-		hears := listen(t, f.alice, id)
-		return func() func() {
+	var id string
+	var hears func(status string) gjson.Result
+	return failoverCase{
+		replicated: func() {
+			id = f.alice.Start(t, "cancel", nil)
+			hears = listen(t, f.alice, id)
+		},
+		lost: func() {
 			close(ask)
 			hears("input_required")
 			lost := f.stored(id).Revision
@@ -212,46 +225,51 @@ func (f *failover) cancelWithAReusedRevision() failoverCase {
 					t.Fatalf("the cancel is revision %d, and the lost question was %d", cancelled.Revision, lost)
 				}
 			}
-			return func() {
-				hears("cancelled")
-				if cause := receive(t, stopped); !errors.Is(cause, taskserver.ErrCancelled) {
-					t.Errorf("the handler was stopped with %v", cause)
-				}
+		},
+		check: func() {
+			hears("cancelled")
+			if cause := receive(t, stopped); !errors.Is(cause, taskserver.ErrCancelled) {
+				t.Errorf("the handler was stopped with %v", cause)
 			}
-		}
+		},
 	}
 }
 
 func (f *failover) lostResult() failoverCase {
 	t, g := f.t, newGatedTool()
 	f.tool("result", nil, g.run)
-	return func() func() func() {
-		id := f.alice.Start(t, "result", nil)
-		return func() func() {
+	var id string
+	return failoverCase{
+		replicated: func() {
+			id = f.alice.Start(t, "result", nil)
+		},
+		lost: func() {
 			g.finishesOnce(t, f.alice, id)
-			return func() {
-				if wantFailure(t, f.alice, id, "not safe to run again"); g.runs.Load() != 1 {
-					t.Errorf("the tool ran %d times", g.runs.Load())
-				}
+		},
+		check: func() {
+			if wantFailure(t, f.alice, id, "not safe to run again"); g.runs.Load() != 1 {
+				t.Errorf("the tool ran %d times", g.runs.Load())
 			}
-		}
+		},
 	}
 }
 
 func (f *failover) lostTask() failoverCase {
 	t, g := f.t, newGatedTool()
 	f.tool("task", nil, g.run)
-	return func() func() func() {
-		return func() func() {
-			hears := listen(t, f.alice, f.alice.Start(t, "task", nil))
+	var hears func(status string) gjson.Result
+	return failoverCase{
+		replicated: func() {},
+		lost: func() {
+			hears = listen(t, f.alice, f.alice.Start(t, "task", nil))
 			hears("working")
-			return func() {
-				expect(t, hears("failed"), object{"error.message": "task not found"})
-				if cause := receive(t, g.stopped); !errors.Is(cause, taskserver.ErrStopped) {
-					t.Errorf("the handler was stopped with %v", cause)
-				}
+		},
+		check: func() {
+			expect(t, hears("failed"), object{"error.message": "task not found"})
+			if cause := receive(t, g.stopped); !errors.Is(cause, taskserver.ErrStopped) {
+				t.Errorf("the handler was stopped with %v", cause)
 			}
-		}
+		},
 	}
 }
 

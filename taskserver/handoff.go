@@ -17,7 +17,7 @@ import (
 // once. If the process dies before enqueue returns, a re-runnable tool runs again
 // and passes the same key, for the queue to deduplicate by; any other tool fails.
 //
-// Once HandOff has returned nil this node holds nothing, ctx ends, and whatever
+// Once HandOff has returned nil, the task has left this node: ctx ends, and whatever
 // the handler returns is discarded. If enqueue fails, the task is still the
 // handler's, and HandOff returns that error.
 func HandOff(ctx context.Context, enqueue func(ctx context.Context, taskID, key string) error) error {
@@ -27,7 +27,7 @@ func HandOff(ctx context.Context, enqueue func(ctx context.Context, taskID, key 
 // An OutsideTask is a task that was handed off, as outside work sees it. Any
 // process that has the store can use one; it needs no [Runtime].
 //
-// Each method returns [ErrStopped] if the task has been cancelled, has its outcome,
+// Each method returns [ErrStopped] if the task has been cancelled, completed or failed,
 // is unknown, or was never handed off. Any other error is worth retrying.
 type OutsideTask struct{ task *service.Outside }
 
@@ -42,8 +42,8 @@ func (o *OutsideTask) Progress(ctx context.Context, message string, progress, to
 	return o.task.Progress(ctx, message, progress, total)
 }
 
-// Complete gives the task its result. Once that is durable it returns, and a later cancel
-// or the maximum age no longer ends the task. A node of the service then finishes it as
+// Complete gives the task its result. It returns once that is stored, after which neither a
+// cancel nor the maximum age can end the task. A node of the service then finishes it as
 // if the handler had returned the result: through the host's middleware, the tool's output
 // schema and Options.MaxResultBytes. A result that fails those fails the task.
 func (o *OutsideTask) Complete(ctx context.Context, result *mcp.CallToolResult) error {
@@ -55,15 +55,15 @@ func (o *OutsideTask) Complete(ctx context.Context, result *mcp.CallToolResult) 
 func (o *OutsideTask) Fail(ctx context.Context, cause error) error { return o.task.Fail(ctx, cause) }
 
 // Elicit asks the task's owner and waits for the answer. If ctx ends first the
-// question stays open, and asking the same again, from any process, takes it up or
-// returns its answer. So work that is retried asks nobody twice, and work that
+// question stays open. Asking the same again, from any process, waits for that same
+// question, or returns its answer if it has one. So work that is retried asks nobody twice, and work that
 // cannot wait can come back later.
 func (o *OutsideTask) Elicit(ctx context.Context, params *mcp.ElicitParams) (*mcp.ElicitResult, error) {
 	return o.task.Elicit(ctx, params)
 }
 
 // Watch returns a context that also ends, with [ErrStopped] in its cause, when the
-// task is cancelled or has its outcome. Call the function to stop watching.
+// task is cancelled, completed or failed. Call the function to stop watching.
 func (o *OutsideTask) Watch(ctx context.Context) (context.Context, context.CancelFunc, error) {
 	return o.task.Watch(ctx)
 }

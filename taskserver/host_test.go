@@ -27,6 +27,16 @@ func TestMain(m *testing.M) {
 	testenv.Main(m)
 }
 
+// The tests in this package share these rigs:
+//
+//   - A host (below) is one node. A stage (stage_test.go) is a host with a fixed set of tools.
+//   - A site (site_test.go) is several nodes on a fake clock, driven without MCP.
+//   - A peer (peer_test.go) is a raw JSON-RPC client of any version, on any transport.
+//   - A tappedStore (tappedstore_test.go) counts a node's calls of its store, and makes them fail.
+//
+// A tool named "blocking" waits for its answer in its handler, and one named "parked" returns its
+// question. A "lazy" tool has ToolOptions.After. A "legacy" client has the tasks of 2025-11-25.
+
 type object = testrig.Object
 
 // A host is one node in this process: a runtime, a server, and HTTP on loopback.
@@ -61,13 +71,18 @@ func (h *host) tool(name string, opts *taskserver.ToolOptions, f toolFunc) *host
 	return h
 }
 
+// handler serves the node's server, with no authentication.
+func (h *host) handler(opts *mcp.StreamableHTTPOptions) http.Handler {
+	return h.tasks.Handler(func(*http.Request) *mcp.Server { return h.server }, opts)
+}
+
 // serve starts the node behind bearer tokens, whose user is the text before any ~.
 func (h *host) serve(opts *mcp.StreamableHTTPOptions) *host {
 	verify := func(_ context.Context, token string, _ *http.Request) (*auth.TokenInfo, error) {
 		user, _, _ := strings.Cut(token, "~")
 		return &auth.TokenInfo{UserID: user, Scopes: []string{"run"}, Expiration: time.Now().Add(time.Hour), Extra: object{"token": token}}, nil
 	}
-	return h.serveHandler(auth.RequireBearerToken(verify, nil)(h.tasks.Handler(func(*http.Request) *mcp.Server { return h.server }, opts)))
+	return h.serveHandler(auth.RequireBearerToken(verify, nil)(h.handler(opts)))
 }
 
 // serveHandler starts the node, and stops it when the test ends.

@@ -15,7 +15,6 @@ import (
 
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
-	"github.com/mcptasks/mcptasks/migrations"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
@@ -23,16 +22,14 @@ import (
 
 var rightKey, wrongKey = bytes.Repeat([]byte{1}, taskstore.KeySize), bytes.Repeat([]byte{2}, taskstore.KeySize)
 
-func storeWithKeys(t *testing.T, db *gorm.DB, keys ...[]byte) *gormstore.Store {
+// storeWithKeys opens another store on the SQLite database at dsn.
+func storeWithKeys(t *testing.T, dsn string, keys ...[]byte) *gormstore.Store {
 	t.Helper()
-	must.Succeed(t, migrations.Up(t.Context(), db, nil))
-	store, err := gormstore.New(db, &gormstore.Options{PollInterval: 10 * time.Millisecond, Keys: keys})
-	must.Succeed(t, err)
-	return store
+	return storeAt(t, testdb.SQLite, dsn, gormstore.Options{PollInterval: 10 * time.Millisecond, Keys: keys})
 }
 
-// marker is in every text that a user or the tool writes. Whatever precedes it, one of the
-// three words is aligned for base64.
+// marker is in every text that a user or the tool writes. It repeats its word so that,
+// whatever precedes it, one copy starts on a base64 boundary and can be searched for.
 const marker = "private_private_private_"
 
 // showsMarker reports whether any column of any task or part has it.
@@ -68,8 +65,8 @@ func writesEverywhere(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallT
 func TestWithKeysNothingThatUsersOrToolsWroteIsReadableInTheDatabase(t *testing.T) {
 	testdb.Each(t, testdb.Dialects, func(t *testing.T, d testdb.Database) {
 		for _, keys := range [][][]byte{{rightKey}, nil} { // with none, the check must find it
-			db := d.Open(t, d.Create(t))
-			store := storeWithKeys(t, db, keys...)
+			dsn := d.Create(t)
+			store, db := storeAt(t, d, dsn, gormstore.Options{PollInterval: 10 * time.Millisecond, Keys: keys}), d.Open(t, dsn)
 			limited := &taskserver.ToolOptions{ClusterLimit: 1, ClusterLimitKey: func(context.Context, *mcp.CallToolRequest) string { return marker }}
 			h := newHost(t, store, taskserver.Options{}).tool("write", limited, writesEverywhere).serve(nil)
 			ctx, alice := t.Context(), h.tasks.As(taskserver.Caller{UserID: "alice", Scopes: []string{marker}, Value: marker})
@@ -104,12 +101,12 @@ func TestWithKeysNothingThatUsersOrToolsWroteIsReadableInTheDatabase(t *testing.
 func TestANodeWithoutTheKeySaysSoAndFailsNoTask(t *testing.T) {
 	for name, keys := range map[string][][]byte{"no key": nil, "another key": {wrongKey}} {
 		t.Run(name, func(t *testing.T) {
-			db := testdb.SQLite.Open(t, testdb.SQLite.Create(t))
-			front := newHost(t, storeWithKeys(t, db, rightKey), taskserver.Options{AcceptOnly: true}).tool("ask", nil, askParked).serve(nil)
+			dsn := testdb.SQLite.Create(t)
+			front := newHost(t, storeWithKeys(t, dsn, rightKey), taskserver.Options{AcceptOnly: true}).tool("ask", nil, askParked).serve(nil)
 			id := front.as("alice").Start(t, "ask", nil)
 
 			// Its own task is behind the one that it cannot read.
-			unable := newHost(t, storeWithKeys(t, db, keys...), taskserver.Options{}).tool("ask", nil, askParked).serve(nil)
+			unable := newHost(t, storeWithKeys(t, dsn, keys...), taskserver.Options{}).tool("ask", nil, askParked).serve(nil)
 			own, err := unable.tasks.As(taskserver.Caller{UserID: "alice"}).Submit(t.Context(), "ask", nil, nil)
 			must.Succeed(t, err)
 			unable.as("alice").Await(t, own.ID, "input_required")
@@ -120,7 +117,7 @@ func TestANodeWithoutTheKeySaysSoAndFailsNoTask(t *testing.T) {
 				t.Errorf("a signal got %v", err)
 			}
 
-			newHost(t, storeWithKeys(t, db, rightKey), taskserver.Options{}).tool("ask", nil, askParked).serve(nil)
+			newHost(t, storeWithKeys(t, dsn, rightKey), taskserver.Options{}).tool("ask", nil, askParked).serve(nil)
 			front.as("alice").Await(t, id, "input_required")
 			front.as("alice").Answer(t, id, object{"answer": "yes"})
 			if got := front.as("alice").Text(t, id); got != "yes for alice" {
@@ -131,14 +128,14 @@ func TestANodeWithoutTheKeySaysSoAndFailsNoTask(t *testing.T) {
 }
 
 func TestACallersSecretReachesRestoreAndNeedsKeys(t *testing.T) {
-	db := testdb.SQLite.Open(t, testdb.SQLite.Create(t))
+	dsn := testdb.SQLite.Create(t)
 	caller, restored := taskserver.Caller{UserID: "alice", Secret: marker}, make(chan string, 1)
 
-	plain := newHost(t, storeWithKeys(t, db), taskserver.Options{AcceptOnly: true}).tool("ask", nil, askParked).serve(nil)
+	plain := newHost(t, storeWithKeys(t, dsn), taskserver.Options{AcceptOnly: true}).tool("ask", nil, askParked).serve(nil)
 	_, err := plain.tasks.As(caller).Submit(t.Context(), "ask", nil, nil)
 	must.FailWith(t, err, "keys")
 
-	h := newHost(t, storeWithKeys(t, db, rightKey), taskserver.Options{
+	h := newHost(t, storeWithKeys(t, dsn, rightKey), taskserver.Options{
 		Restore: func(ctx context.Context, c taskserver.Caller, _ *mcp.RequestExtra) (context.Context, error) {
 			restored <- c.Secret
 			return ctx, nil
@@ -146,19 +143,20 @@ func TestACallersSecretReachesRestoreAndNeedsKeys(t *testing.T) {
 	}).tool("ask", nil, askParked).serve(nil)
 	_, err = h.tasks.As(caller).Submit(t.Context(), "ask", nil, nil)
 	must.Succeed(t, err)
+	db := testdb.SQLite.Open(t, dsn)
 	if got := receive(t, restored); got != marker || showsMarker(t, db) {
 		t.Errorf("Restore got %q; readable in the database: %v", got, showsMarker(t, db))
 	}
 }
 
-func TestLockedTasksHoldUpNeitherEventsNorALimit(t *testing.T) {
-	db, ctx := testdb.SQLite.Open(t, testdb.SQLite.Create(t)), t.Context()
+func TestTasksUnderAnUnknownKeyHoldUpNeitherEventsNorALimit(t *testing.T) {
+	dsn, ctx := testdb.SQLite.Create(t), t.Context()
 	limited, events := &taskserver.ToolOptions{ClusterLimit: 1}, make(chan string, 1)
-	hooked := newHost(t, storeWithKeys(t, db), taskserver.Options{OnEvent: func(_ context.Context, e *taskserver.Event) error {
+	hooked := newHost(t, storeWithKeys(t, dsn), taskserver.Options{OnEvent: func(_ context.Context, e *taskserver.Event) error {
 		events <- e.Task.ID
 		return nil
 	}}).tool("work", limited, saysDone).serve(nil)
-	keyed := newHost(t, storeWithKeys(t, db, rightKey), taskserver.Options{AcceptOnly: true}).tool("work", limited, saysDone).serve(nil).tasks.As(alice)
+	keyed := newHost(t, storeWithKeys(t, dsn, rightKey), taskserver.Options{AcceptOnly: true}).tool("work", limited, saysDone).serve(nil).tasks.As(alice)
 	for i := range 140 { // more than a page of events, and then one task that stays queued
 		task, err := keyed.Submit(ctx, "work", nil, nil)
 		if must.Succeed(t, err); i < 139 {
@@ -170,14 +168,14 @@ func TestLockedTasksHoldUpNeitherEventsNorALimit(t *testing.T) {
 	expectEqual(t, "the task whose event came", receive(t, events), task.ID)
 }
 
-func TestAPlainTaskStaysPlainWhileItWaitsForItsNode(t *testing.T) {
-	db, open := testdb.SQLite.Open(t, testdb.SQLite.Create(t)), make(chan struct{})
-	client := newHost(t, storeWithKeys(t, db), taskserver.Options{}).
+func TestAnUnencryptedTaskStaysSoWhileItWaitsForItsNode(t *testing.T) {
+	dsn, open := testdb.SQLite.Create(t), make(chan struct{})
+	client := newHost(t, storeWithKeys(t, dsn), taskserver.Options{}).
 		tool("work", &taskserver.ToolOptions{Concurrency: 1}, saying(func(context.Context) (string, error) { <-open; return "done", nil })).
 		serve(nil).as("alice")
 	client.Start(t, "work", nil)
 	waiting := client.Start(t, "work", nil)
-	must.Succeed(t, taskserver.New("test", storeWithKeys(t, db, rightKey), nil).Signal(t.Context(), waiting, "go", 1))
+	must.Succeed(t, taskserver.New("test", storeWithKeys(t, dsn, rightKey), nil).Signal(t.Context(), waiting, "go", 1))
 	close(open)
 	expectEqual(t, "its result", client.Text(t, waiting), "done")
 }

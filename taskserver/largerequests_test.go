@@ -28,7 +28,7 @@ func TestLargeCallsWaitUnreadWhileOthersGoOn(t *testing.T) {
 			admitted := 2
 			if kind == "chunked" {
 				admitted = 1 // until it is read, it may be as large as the limit
-				handler := h.tasks.Handler(func(*http.Request) *mcp.Server { return h.server }, &mcp.StreamableHTTPOptions{MaxRequestBodyBytes: 2 * payloadBytes})
+				handler := h.handler(&mcp.StreamableHTTPOptions{MaxRequestBodyBytes: 2 * payloadBytes})
 				h.serveHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 					r.ContentLength = -1
 					handler.ServeHTTP(w, r)
@@ -52,10 +52,10 @@ func TestLargeCallsWaitUnreadWhileOthersGoOn(t *testing.T) {
 			}
 			awaitWaiters(t, h.tasks.Budget().Requests, calls-admitted)
 			wantMade(t, h.as("bob"), 10)
-			awaitThat(t, "only those with room reach the store", func() bool { return int(store.writes.Load()) == admitted })
+			pollUntil(t, "only those with room reach the store", func() bool { return int(store.writes.Load()) == admitted })
 			if kind != "chunked" { // where all are anonymous
 				replies = append(replies, webPeer(t, h.as("bob")).withTasks().begin("tools/call", largeCall("make")))
-				awaitThat(t, "bob's large call overtakes them", func() bool { return int(store.writes.Load()) == admitted+1 })
+				pollUntil(t, "bob's large call overtakes them", func() bool { return int(store.writes.Load()) == admitted+1 })
 			}
 			release()
 			for _, reply := range replies {
@@ -75,7 +75,7 @@ func TestStdioIsNotReadFurtherWhileItsLargeCallsLackRoom(t *testing.T) {
 	var replies []exchange
 	for n := range int32(2) {
 		replies = append(replies, p.begin("tools/call", largeCall("make")))
-		awaitThat(t, "it reaches the store", func() bool { return store.writes.Load() == n+1 })
+		pollUntil(t, "it reaches the store", func() bool { return store.writes.Load() == n+1 })
 	}
 	replies = append(replies, p.begin("tools/call", largeCall("make")))
 	awaitWaiters(t, h.tasks.Budget().Requests, 1)
@@ -90,7 +90,7 @@ func TestOnHTTP2ALargeCallWithNoRoomIsToldToAskAgain(t *testing.T) {
 	t.Parallel()
 	h, _ := newPayloadHost(t, roomForTwo)
 	h.serve(nil)
-	web := httptest.NewUnstartedServer(h.tasks.Handler(func(*http.Request) *mcp.Server { return h.server }, &mcp.StreamableHTTPOptions{Stateless: true, JSONResponse: true}))
+	web := httptest.NewUnstartedServer(h.handler(&mcp.StreamableHTTPOptions{Stateless: true, JSONResponse: true}))
 	web.EnableHTTP2 = true
 	web.StartTLS()
 	defer web.Close()
@@ -124,7 +124,7 @@ func TestAnOwnersWaitingConnectionsAreBounded(t *testing.T) {
 	const mayWait = 256
 	h, _ := newPayloadHost(t, roomForTwo)
 	h.serve(nil)
-	web := httptest.NewServer(h.tasks.Handler(func(*http.Request) *mcp.Server { return h.server }, nil))
+	web := httptest.NewServer(h.handler(nil))
 	defer web.Close()
 	// Each sends only the start of its body.
 	post := func() net.Conn {

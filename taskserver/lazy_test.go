@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/taskserver"
@@ -73,7 +74,7 @@ func TestLazyCallChecksIdentityAndQuotaFirst(t *testing.T) {
 	tool := newGatedTool()
 	h := newHost(t, nil, taskserver.Options{MaxUnfinished: 1}).tool("ask", nil, askParked).tool("work", afterAnHour, tool.run).serve(nil)
 	h.as("alice").Start(t, "ask", nil)
-	for token, want := range map[string]int64{"alice": taskserver.CodeLimit, "~nobody": -32600} {
+	for token, want := range map[string]int64{"alice": taskserver.CodeLimit, "~nobody": jsonrpc.CodeInvalidRequest} {
 		if m := h.as(token).Send(t, "tools/call", callTo("work")); m.Code() != want {
 			t.Errorf("%s: got %s", token, m.Raw)
 		}

@@ -100,10 +100,7 @@ func TestRecoveryTakesAFewRoundTripsHoweverManyTools(t *testing.T) {
 			for _, tool := range tools {
 				survivor.tool(tool, safeToRerun, saysDone)
 			}
-			if err := survivor.tasks.Start(t.Context()); err != nil {
-				t.Fatal(err)
-			}
-			t.Cleanup(func() { _ = survivor.stopNow() })
+			survivor.start()
 			tap.slowDown(t, roundTrip)
 			time.Sleep(defaultLease + offset)
 			dieHolding(t, store, "dead", slices.Concat(tools, tools, tools)...)
@@ -185,10 +182,7 @@ func TestHealthyNodesRenewFourTimesInALease(t *testing.T) {
 		time.Sleep(time.Second)
 		clockedNode(t, store, nil, saysDone)
 		hasty := newHost(t, store, taskserver.Options{Lease: time.Second})
-		if err := hasty.tasks.Start(t.Context()); err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _ = hasty.stopNow() })
+		hasty.start()
 		if time.Sleep(10 * defaultLease); tap.count("Renew") != 1+40 {
 			t.Errorf("%d renewals in ten leases", tap.count("Renew"))
 		}

@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
@@ -67,7 +68,7 @@ func TestSizeLimits(t *testing.T) {
 		return nil, err
 	}).serve(nil).as("alice")
 
-	if m := alice.Send(t, "tools/call", object{"name": "ask", "arguments": object{"text": large}}); m.Code() != -32602 || len(allStored(t, h.store)) > 0 {
+	if m := alice.Send(t, "tools/call", object{"name": "ask", "arguments": object{"text": large}}); m.Code() != jsonrpc.CodeInvalidParams || len(allStored(t, h.store)) > 0 {
 		t.Errorf("large arguments: got %s", m.Raw)
 	}
 	for reason := range results {
@@ -77,7 +78,7 @@ func TestSizeLimits(t *testing.T) {
 
 	id := alice.Start(t, "ask", nil)
 	key := awaitQuestion(t, alice, id, "Well?")
-	if m := alice.Send(t, "tasks/update", object{"taskId": id, "inputResponses": object{key: object{"action": "accept", "content": object{"answer": large}}}}); m.Code() != -32602 {
+	if m := alice.Send(t, "tasks/update", object{"taskId": id, "inputResponses": object{key: accepting(large)}}); m.Code() != jsonrpc.CodeInvalidParams {
 		t.Errorf("a large answer: got %s", m.Raw)
 	}
 	answerKey(t, alice, id, key, "small")
@@ -104,17 +105,17 @@ func TestLimitOnSteps(t *testing.T) {
 	t.Parallel()
 	store := memstore.New()
 	id := queueTask(t, store, "alice", "work", "")
-	lease := taskstore.Holder{Node: "earlier", Attempt: 1}
+	holder := taskstore.Holder{Node: "earlier", Attempt: 1}
 	change := func(c taskstore.Change) {
 		if _, err := store.Update(t.Context(), taskstore.Everything(), id, c); err != nil {
 			t.Fatal(err)
 		}
 	}
-	change(taskstore.Claim{By: lease})
+	change(taskstore.Claim{By: holder})
 	for n := 1; n <= taskstore.MaxEntries; n++ {
-		change(taskstore.Record{By: lease, First: n, Entries: []taskstore.Entry{{Head: []byte(`{}`)}}})
+		change(taskstore.Record{By: holder, First: n, Entries: []taskstore.Entry{{Head: []byte(`{}`)}}})
 	}
-	change(taskstore.Release{By: lease})
+	change(taskstore.Release{By: holder})
 	h := newHost(t, store, taskserver.Options{}).tool("work", nil, func(ctx context.Context, _ *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		_, err := taskserver.Step(ctx, "one more", func(context.Context, string) (int, error) { return 0, errors.New("it ran") })
 		return nil, err
@@ -294,10 +295,7 @@ func TestUnreadableTaskHoldsUpNoOtherToolOrOwner(t *testing.T) {
 		for _, tool := range strings.Fields("a b c") {
 			h.tool(tool, &taskserver.ToolOptions{Concurrency: 1}, saysDone)
 		}
-		if err := h.tasks.Start(t.Context()); err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _ = h.stopNow() })
+		h.start()
 		time.Sleep(10 * time.Second)
 		for _, task := range allStored(t, store) {
 			if task.Finished() == (task.ID == damaged) {

@@ -3,7 +3,6 @@ package taskserver_test
 import (
 	"context"
 	"io"
-	"net/http"
 	"net/http/httptest"
 	"path/filepath"
 	"testing"
@@ -219,7 +218,7 @@ func TestShutdownEndsListensAndBlockedResults(t *testing.T) {
 func TestOpenStreamsDoNotHoldUpTheHTTPServersShutdown(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, nil, taskserver.Options{Anonymous: true}).serve(nil)
-	web := httptest.NewServer(s.tasks.Handler(func(*http.Request) *mcp.Server { return s.server }, nil))
+	web := httptest.NewServer(s.handler(nil))
 	t.Cleanup(web.Close)
 	p := webPeer(t, testrig.Client{URL: web.URL}).withTasks()
 	id := p.start("parked")

@@ -14,8 +14,8 @@ import (
 	"github.com/mcptasks/mcptasks/taskserver"
 )
 
-// roundToolCalls makes middleware that leaves other methods alone.
-func roundToolCalls(wrap func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error)) mcp.Middleware {
+// aroundToolCalls makes middleware that leaves other methods alone.
+func aroundToolCalls(wrap func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error)) mcp.Middleware {
 	return func(next mcp.MethodHandler) mcp.MethodHandler {
 		return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
 			if method != "tools/call" {
@@ -26,7 +26,7 @@ func roundToolCalls(wrap func(ctx context.Context, next func(context.Context) (m
 	}
 }
 
-var redactSecrets = roundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
+var redactSecrets = aroundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
 	res, err := next(ctx)
 	if result, ok := res.(*mcp.CallToolResult); ok && err == nil && len(result.Content) > 0 {
 		return text(strings.ReplaceAll(result.Content[0].(*mcp.TextContent).Text, "secret", "***")), nil
@@ -36,10 +36,11 @@ var redactSecrets = roundToolCalls(func(ctx context.Context, next func(context.C
 
 const middlewareTimeout = 500 * time.Millisecond
 
-// timeoutKey leads to the select kind's timer, which the tool itself fires, so that
-// no load on the machine can fire it sooner.
+// timeoutKey holds the channel that the "select" middleware has in place of a timer. The tool
+// itself closes it, so that load on the machine cannot make it time out sooner.
 type timeoutKey struct{}
 
+// overrunning makes the "select" middleware time out, and then runs f.
 func overrunning(f toolFunc) toolFunc {
 	return func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		if timeout, ok := ctx.Value(timeoutKey{}).(chan struct{}); ok {
@@ -51,7 +52,7 @@ func overrunning(f toolFunc) toolFunc {
 
 // timeoutMiddleware is the two ways in which hosts write one.
 var timeoutMiddleware = map[string]mcp.Middleware{
-	"deadline": roundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
+	"deadline": aroundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
 		ctx, cancel := context.WithTimeout(ctx, middlewareTimeout)
 		defer cancel()
 		res, err := next(ctx)
@@ -60,7 +61,7 @@ var timeoutMiddleware = map[string]mcp.Middleware{
 		}
 		return res, err
 	}),
-	"select": roundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
+	"select": aroundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
 		var res mcp.Result
 		done, timeout := make(chan error, 1), make(chan struct{})
 		go func() {
@@ -220,7 +221,7 @@ func TestRefusedCallMakesNoTask(t *testing.T) {
 	taskserver.AddTool(h.tasks, h.server, &mcp.Tool{Name: "typed"}, func(context.Context, *mcp.CallToolRequest, struct{ Needed int }) (*mcp.CallToolResult, any, error) {
 		return text("done"), nil, nil
 	}, nil)
-	h.server.AddReceivingMiddleware(roundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
+	h.server.AddReceivingMiddleware(aroundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
 		if taskserver.CallerFrom(ctx).UserID == "bob" {
 			return nil, errors.New("forbidden")
 		}
@@ -243,7 +244,7 @@ func TestHandlerKeepsTheRequestsValuesAndOutlivesIt(t *testing.T) {
 	type traceKey struct{}
 	tool := newGatedTool()
 	h := newHost(t, nil, taskserver.Options{}).tool("work", nil, tool.run)
-	h.server.AddReceivingMiddleware(roundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
+	h.server.AddReceivingMiddleware(aroundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
 		ctx, cancel := context.WithCancel(context.WithValue(ctx, traceKey{}, "trace"))
 		cancel()
 		return next(ctx)
@@ -262,7 +263,7 @@ func TestHandlerReachedAfterMiddlewareGaveUpHoldsNothing(t *testing.T) {
 	t.Parallel()
 	late, tool := make(chan func(), 1), newGatedTool()
 	h := newHost(t, nil, taskserver.Options{MaxRunning: 1}).tool("lazy", &taskserver.ToolOptions{After: time.Hour}, tool.run).tool("work", nil, saysDone)
-	h.server.AddReceivingMiddleware(roundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
+	h.server.AddReceivingMiddleware(aroundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
 		if taskserver.CallerFrom(ctx).UserID != "bob" {
 			return next(ctx)
 		}

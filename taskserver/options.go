@@ -27,13 +27,13 @@ type Options struct {
 	// error. They all count as one owner, so only a task's unguessable ID guards it.
 	Anonymous bool
 
-	// ServerFor returns the server on which to run a task that starts from the
-	// store. A host that builds a server per request must set it. Otherwise the
+	// ServerFor returns the server on which to run a task that has had to wait, or
+	// is being resumed. A host that builds a server per request must set it. Otherwise the
 	// runtime uses the servers that were given tools before Start.
 	//
 	// If it fails, or the server lacks the tool, the task is left to other nodes
-	// and offered again one lease later. ctx ends when it returns, or after about a
-	// lease. It is called for many tasks at once.
+	// and offered again one Lease later. ctx ends when ServerFor returns, or after
+	// about one Lease. It is called for many tasks at once.
 	ServerFor func(ctx context.Context, caller Caller, tool string) (*mcp.Server, error)
 
 	// OnUnknownTool, if set, is called before a client's call of a name that is no task tool
@@ -42,21 +42,26 @@ type Options struct {
 	OnUnknownTool func(ctx context.Context, tool string)
 
 	// Restore rebuilds credentials for a run that starts from the store, where tokens
-	// and headers are never kept. It is called for every run that was queued, parked or
-	// recovered, on top of the values of the run's request if it has one. It may fill in
-	// extra, and returns the run's context. Setting it also lets any node take a call
-	// that waits for a slot, which otherwise stays with the node that has its request.
+	// and headers are never kept. It is called before every run of a task that waited
+	// for its turn, returned questions, took a long wait, or was cut off by a crash or a
+	// shutdown. If this node has a request for the run, such as the one that brought an
+	// answer, ctx and extra already have that request's values. Restore may fill in extra,
+	// and returns the run's context.
+	//
+	// Setting it also lets any node run a call that had to wait because of MaxRunning or
+	// ToolOptions.Concurrency. Without it, that call stays with the node that has its request.
 	//
 	// An error from [Refuse] fails the task at once. After any other, Restore is tried
-	// again for about a lease; the error is logged, and the owner never sees it.
+	// again for about one Lease; the error is logged, and the owner never sees it.
 	Restore func(ctx context.Context, caller Caller, extra *mcp.RequestExtra) (context.Context, error)
 
 	// OnEvent, if set, is called when a task of the service gets questions and when it ends,
 	// whichever process caused that. Each event comes at least once, to one of the nodes that
-	// have OnEvent, and a task's come in order. After an error, or if it has not returned
-	// within a lease, it is called again, for a week after the task's end at least.
+	// have OnEvent, and one task's events come in order. If OnEvent fails, or has not returned
+	// within one Lease, it is called again, until at least a week after the task has ended.
 	//
-	// The first node of a service to have it takes a second to start, if others are running.
+	// If other nodes are running, the first one to have OnEvent takes a second longer to
+	// start, so that they learn to record events.
 	OnEvent func(ctx context.Context, e *Event) error
 
 	// AcceptOnly has this node store calls for other nodes, and run no task tool itself.
@@ -67,7 +72,8 @@ type Options struct {
 	// wait_for_task and cancel_task, let the model follow it up.
 	FallbackAfter time.Duration
 
-	// Lease is how long a silent node keeps its tasks. Default 30 s.
+	// Lease is how long a node may go without reporting to the store before the others take
+	// it to have crashed, and recover its tasks. Default 30 s.
 	Lease time.Duration
 	// Retention is how long a task is kept once it has finished. Default 24 h.
 	Retention time.Duration
@@ -77,7 +83,8 @@ type Options struct {
 	// MaxUnfinished is how many unfinished tasks an owner may have. Default 1,000.
 	MaxUnfinished int
 	// MaxRunning is how many tools run on this node at once; more wait in the
-	// store. One that waits for an answer does not count. Default 10,000.
+	// store. One that waits for an answer, a signal or a time does not count. Default
+	// 10,000.
 	MaxRunning int
 	// MaxInputBytes bounds a task's arguments, and each question, answer and signal.
 	// Default 4 MiB.
@@ -93,8 +100,8 @@ type Options struct {
 	// holds is not counted. Default 64 MiB.
 	MaxInFlightBytes int
 
-	// Logger hears of panics, outages and recoveries and, at debug level, of each
-	// task's life; never of payloads. Default [slog.Default].
+	// Logger gets panics, outages and recoveries and, at debug level, each change in a
+	// task. It never gets arguments, answers or results. Default [slog.Default].
 	Logger *slog.Logger
 	// TracerProvider makes a span for each run. Default: the global one.
 	TracerProvider trace.TracerProvider
@@ -140,7 +147,7 @@ func (o *Options) withDefaults() (Options, error) {
 type ToolOptions struct {
 	// When decides for each call whether it may become a task. If not, it is
 	// served as for a client without tasks. Use it to ask a question before the
-	// task exists. A 2025-11-25 client decides for itself, so When is not asked.
+	// task exists. A 2025-11-25 client decides for itself, so When is not called for it.
 	When func(context.Context, *mcp.CallToolRequest) bool
 
 	// After makes a call a task only once it has run this long, or asks a
@@ -151,9 +158,10 @@ type ToolOptions struct {
 	Required bool
 
 	// Rerunnable declares that the tool is safe to run again from the start after
-	// a crash or shutdown, even while a cut-off node is still running it. The
-	// read-only hint implies it. Otherwise an interrupted task fails. Setting it
-	// also lets a long [Sleep] or [Await] give up its goroutine; the hint does not.
+	// a crash or shutdown, even while a node that has lost the store is still running
+	// it. The tool's ReadOnlyHint implies that too. Otherwise an interrupted task fails.
+	// Setting Rerunnable also lets a long [Sleep] or [Await] give up its goroutine,
+	// which the hint alone does not.
 	Rerunnable bool
 
 	// Retention and MaxAge override those in [Options].
@@ -169,6 +177,6 @@ type ToolOptions struct {
 	// call of such a tool is stored, so After has no effect, and the caller needs an identity.
 	ClusterLimit int
 	// ClusterLimitKey, if set, makes ClusterLimit apply to each key, such as a tenant or an
-	// environment. Tools that give the same key share its places.
+	// environment. Tasks of different tools count together if their keys are the same.
 	ClusterLimitKey func(context.Context, *mcp.CallToolRequest) string
 }

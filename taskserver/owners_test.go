@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/auth"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
@@ -59,7 +60,7 @@ func TestServicesOnOneStoreKeepApart(t *testing.T) {
 
 	id := ours.as("alice").Start(t, "ask", nil)
 	key := awaitQuestion(t, ours.as("alice"), id, "Well?")
-	if m := theirs.as("alice").Send(t, "tasks/get", object{"taskId": id}); m.Code() != -32602 {
+	if m := theirs.as("alice").Send(t, "tasks/get", object{"taskId": id}); m.Code() != jsonrpc.CodeInvalidParams {
 		t.Errorf("the other service sees the task: %s", m.Raw)
 	}
 	if err := ours.stopNow(); err != nil {
@@ -86,7 +87,7 @@ func TestCallerWithNoIdentity(t *testing.T) {
 	id := open.as("~1").Start(t, "work", nil)
 	wantText(t, open.as("~2"), id, "done")
 	for _, user := range []string{"anonymous", "local", taskstore.Anonymous().String()} {
-		if m := open.as(user).Send(t, "tasks/get", object{"taskId": id}); m.Code() != -32602 {
+		if m := open.as(user).Send(t, "tasks/get", object{"taskId": id}); m.Code() != jsonrpc.CodeInvalidParams {
 			t.Errorf("user %q reaches an anonymous task: %s", user, m.Raw)
 		}
 	}
@@ -110,7 +111,7 @@ func TestLocalUserIsNoHTTPCaller(t *testing.T) {
 	}
 	id := allStored(t, h.store)[0].ID
 	for _, token := range []string{"~anonymous", "local", taskstore.Local().String()} {
-		if m := h.as(token).Send(t, "tasks/get", object{"taskId": id}); m.Code() != -32602 {
+		if m := h.as(token).Send(t, "tasks/get", object{"taskId": id}); m.Code() != jsonrpc.CodeInvalidParams {
 			t.Errorf("%q reaches the local user's task: %s", token, m.Raw)
 		}
 	}
@@ -139,7 +140,7 @@ func TestResumedRunKnowsItsCallerAndNoSecretIsStored(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	// Through a node that lacks the tool, and so has no run to lend the request to.
+	// The answer goes to a node that lacks the tool, so the next run has no request.
 	client = newHost(t, storeAt(t, testdb.SQLite, file, gormstore.Options{}), taskserver.Options{}).serve(nil).as("alice~s3cret-again")
 	client.Answer(t, id, object{"answer": "yes"})
 	client = node().as("alice~s3cret-again")
@@ -212,7 +213,7 @@ func TestServerPerRequest(t *testing.T) {
 	h := newTenantHost(t, nil, taskserver.Options{})
 	for _, tenant := range []string{"north", "south"} {
 		id := h.in(tenant).Start(t, "whoami", nil)
-		if m := h.in("west").Send(t, "tasks/get", object{"taskId": id}); m.Code() != -32602 {
+		if m := h.in("west").Send(t, "tasks/get", object{"taskId": id}); m.Code() != jsonrpc.CodeInvalidParams {
 			t.Errorf("another tenant's alice sees the task: %s", m.Raw)
 		}
 		h.in(tenant).Answer(t, id, object{"answer": "yes"})

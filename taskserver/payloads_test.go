@@ -21,7 +21,6 @@ import (
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
-	"github.com/mcptasks/mcptasks/migrations"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
@@ -29,7 +28,7 @@ import (
 
 const (
 	payloadBytes = 300 << 10
-	roomForTwo   = 4 * (2*payloadBytes + 8<<10) // for each owner
+	roomForTwo   = 4 * (2*payloadBytes + 8<<10) // a MaxInFlightBytes of which one owner's quarter holds two payloads
 )
 
 // A payloadStore counts the large outcomes that are loaded, and can hold up large writes.
@@ -47,7 +46,8 @@ func (s *payloadStore) Get(ctx context.Context, scope taskstore.Scope, id string
 	return t, err
 }
 
-func (s *payloadStore) pass(bytes int) {
+// admit counts a large write, and makes it wait while large writes are held.
+func (s *payloadStore) admit(bytes int) {
 	if bytes > budget.Small {
 		s.writes.Add(1)
 		s.writing.RLock()
@@ -56,12 +56,12 @@ func (s *payloadStore) pass(bytes int) {
 }
 
 func (s *payloadStore) Create(ctx context.Context, n taskstore.NewTask) (*taskstore.Task, error) {
-	s.pass(n.Size())
+	s.admit(n.Size())
 	return s.Store.Create(ctx, n)
 }
 
 func (s *payloadStore) Update(ctx context.Context, scope taskstore.Scope, id string, c taskstore.Change) (*taskstore.Task, error) {
-	s.pass(taskstore.Size(c))
+	s.admit(taskstore.Size(c))
 	return s.Store.Update(ctx, scope, id, c)
 }
 
@@ -72,11 +72,7 @@ func (s *payloadStore) holdLargeWrites() (release func()) {
 
 // newPayloadHost has the tool "make", which returns as many bytes as it is asked for.
 func newPayloadHost(t *testing.T, room int) (*host, *payloadStore) {
-	db := testdb.SQLite.Open(t, testdb.SQLite.Create(t))
-	must.Succeed(t, migrations.Up(t.Context(), db, nil))
-	inner, err := gormstore.New(db, nil)
-	must.Succeed(t, err)
-	store := &payloadStore{Store: inner}
+	store := &payloadStore{Store: storeAt(t, testdb.SQLite, testdb.SQLite.Create(t), gormstore.Options{})}
 	h := newHost(t, store, taskserver.Options{MaxInFlightBytes: room, Anonymous: true})
 	return h.tool("make", nil, func(_ context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		return text(strings.Repeat("x", int(gjson.GetBytes(req.Params.Arguments, "bytes").Int()))), nil
@@ -87,25 +83,16 @@ func largeCall(tool string) object {
 	return object{"name": tool, "arguments": object{"text": strings.Repeat("x", payloadBytes)}}
 }
 
-func awaitThat(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(testrig.Patience); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("never saw that %s", what)
-		}
-	}
-}
-
 func awaitWaiters(t *testing.T, stage *budget.Stage, n int) {
 	t.Helper()
-	awaitThat(t, fmt.Sprint(n, " wait for room"), func() bool { _, waiting := stage.Load(); return waiting == n })
+	pollUntil(t, fmt.Sprint(n, " wait for room"), func() bool { _, waiting := stage.Load(); return waiting == n })
 }
 
 func awaitEmptyBudget(h *host) {
 	h.t.Helper()
 	b := h.tasks.Budget()
 	for _, stage := range []*budget.Stage{b.Requests, b.Queued, b.Results, b.Replies} {
-		awaitThat(h.t, "all room is given back", func() bool { used, waiting := stage.Load(); return used+waiting == 0 })
+		pollUntil(h.t, "all room is given back", func() bool { used, waiting := stage.Load(); return used+waiting == 0 })
 	}
 }
 
@@ -155,7 +142,7 @@ func TestStalledReadersHoldOneResultBetweenThem(t *testing.T) {
 		awaitWaiters(t, h.tasks.Budget().Replies, readers-1)
 		wantMade(t, alice, 10)
 		wantMade(t, h.as("bob"), payloadBytes)
-		awaitThat(t, "one result is loaded for the readers, and one for bob", func() bool { return store.loads.Load() >= 2 })
+		pollUntil(t, "one result is loaded for the readers, and one for bob", func() bool { return store.loads.Load() >= 2 })
 		if loads := store.loads.Load(); loads != 2 {
 			t.Errorf("%s: %d results were loaded, want 2", name, loads)
 		}
@@ -230,7 +217,7 @@ func TestLargeResultsAreStoredAFewAtATime(t *testing.T) {
 	}
 	awaitWaiters(t, h.tasks.Budget().Results, len(ids)-2)
 	wantMade(t, alice, 10)
-	awaitThat(t, "only two reach the store", func() bool { return store.writes.Load() == 2 })
+	pollUntil(t, "only two reach the store", func() bool { return store.writes.Load() == 2 })
 	release()
 	for _, id := range ids {
 		if got := len(alice.Text(t, id)); got != payloadBytes {
@@ -328,7 +315,7 @@ func TestAQueuedTaskKeepsItsArgumentsOnlyInTheStore(t *testing.T) {
 		p.result("tools/call", call)
 		p.result("tools/call", call)
 		receive(t, arguments)
-		// By collections and not by time, so that a timer's holding them for some seconds is noticed.
+		// The limit is in garbage collections. One in time would miss a timer that holds them for some seconds.
 		for queued, collections := receive(t, arguments), 0; queued.Value() != nil; collections++ {
 			if collections == 200 {
 				t.Fatalf("%s: they are still in memory", l)
@@ -365,7 +352,7 @@ func TestASlowClientThatHoldsUpAnotherUserIsCutOff(t *testing.T) {
 		_, err = fmt.Fprintf(conn, "POST / HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer alice\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s",
 			1<<20, strings.Repeat(" ", 2*budget.Small))
 		must.Succeed(t, err)
-		awaitThat(t, "it has room", filled(h.tasks.Budget().Requests))
+		pollUntil(t, "it has room", filled(h.tasks.Budget().Requests))
 		h.as("bob").Result(t, "tools/call", largeCall("make"))
 		must.Succeed(t, conn.SetReadDeadline(time.Now().Add(testrig.Patience)))
 		if reply, err := io.ReadAll(conn); !strings.HasPrefix(string(reply), "HTTP/1.1 408") {

@@ -187,7 +187,7 @@ func (p *peer) legacy() *peer {
 // openStream opens the session's GET stream, which stays open until hangUp.
 func (p *peer) openStream() (hangUp func()) {
 	p.t.Helper()
-	resp := p.bodiless(http.MethodGet) //nolint:bodyclose // read closes it
+	resp := p.sendWithoutBody(http.MethodGet) //nolint:bodyclose // read closes it
 	if resp.StatusCode != http.StatusOK {
 		p.t.Fatalf("GET: %s", resp.Status)
 	}
@@ -195,7 +195,7 @@ func (p *peer) openStream() (hangUp func()) {
 	return func() { _ = resp.Body.Close() }
 }
 
-func (p *peer) bodiless(method string) *http.Response {
+func (p *peer) sendWithoutBody(method string) *http.Response {
 	p.t.Helper()
 	ctx, cancel := context.WithTimeout(p.t.Context(), testrig.Patience)
 	p.t.Cleanup(cancel)
@@ -212,7 +212,7 @@ func (p *peer) bodiless(method string) *http.Response {
 // status sends a GET or DELETE, and returns its HTTP status.
 func (p *peer) status(method string) int {
 	p.t.Helper()
-	resp := p.bodiless(method)
+	resp := p.sendWithoutBody(method)
 	defer resp.Body.Close()
 	return resp.StatusCode
 }

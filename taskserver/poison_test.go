@@ -25,14 +25,14 @@ import (
 // A poison task is one whose tool ends its node's process. Here, on synctest's clock, the
 // node is cut off from the store for good. The fault run does it with real processes.
 
-// A supervised is a cluster whose nodes are replaced when they crash. Its re-runnable tools
+// A supervisedCluster is a cluster whose nodes are replaced when they crash. Its re-runnable tools
 // "a" and "b" both do as their arguments say.
-type supervised struct {
+type supervisedCluster struct {
 	t       *testing.T
 	store   taskstore.TaskStore
 	finish  chan struct{} // lets the tools return
 	crashes atomic.Int32
-	crashOf sync.Map // of each place, a func() that crashes its present node
+	crashOf sync.Map // by a node's index, a func() that crashes the present node with that index
 }
 
 // The arguments of its tools. "crashAfter" is in seconds, or is a list of them, one for each run.
@@ -43,31 +43,31 @@ const (
 )
 
 // supervise starts its nodes once the test has queued its tasks.
-func (s *supervised) supervise(nodes int) {
+func (s *supervisedCluster) supervise(nodes int) {
 	ctx, stop := context.WithCancel(context.Background())
 	var supervisors sync.WaitGroup
 	s.t.Cleanup(func() { stop(); supervisors.Wait() })
-	for place := range nodes {
+	for index := range nodes {
 		supervisors.Go(func() {
 			for up := true; up; up = chans.Sleep(ctx, time.Second) {
-				s.runNode(ctx, place)
+				s.runNode(ctx, index)
 			}
 		})
 		synctest.Wait() // so the first node takes every task
 	}
 }
 
-func newSupervised(t *testing.T) *supervised {
-	return &supervised{t: t, store: memstore.New(), finish: make(chan struct{})}
+func newSupervisedCluster(t *testing.T) *supervisedCluster {
+	return &supervisedCluster{t: t, store: memstore.New(), finish: make(chan struct{})}
 }
 
 // runNode returns once its node has crashed, or ctx has ended.
-func (s *supervised) runNode(ctx context.Context, place int) {
+func (s *supervisedCluster) runNode(ctx context.Context, index int) {
 	tap := tapStore(s.store)
 	alive, end := context.WithCancel(ctx)
 	defer end()
 	crash := sync.OnceFunc(func() { tap.unplug(); s.crashes.Add(1); end() })
-	s.crashOf.Store(place, crash)
+	s.crashOf.Store(index, crash)
 	tool := func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		return s.runTool(ctx, req, crash)
 	}
@@ -80,13 +80,13 @@ func (s *supervised) runNode(ctx context.Context, place int) {
 	_ = h.stopNow()
 }
 
-func (s *supervised) runTool(ctx context.Context, req *mcp.CallToolRequest, crash func()) (*mcp.CallToolResult, error) {
+func (s *supervisedCluster) runTool(ctx context.Context, req *mcp.CallToolRequest, crash func()) (*mcp.CallToolResult, error) {
 	in := gjson.ParseBytes(req.Params.Arguments)
 	task, err := s.store.Get(ctx, taskstore.Everything(), taskserver.TaskID(ctx))
 	if err != nil {
 		return nil, err
 	}
-	// A poison that asks first gets to its question only once.
+	// A poison task that asks does so in its first run, and crashes its node in every later one.
 	if seconds := in.Get("crashAfter").Array(); len(seconds) > 0 && (task.Asked > 0 || !in.Get("asks").Bool()) {
 		if chans.Sleep(ctx, time.Duration(seconds[min(task.Crashes, len(seconds)-1)].Num*float64(time.Second))) {
 			crash()
@@ -104,7 +104,7 @@ func (s *supervised) runTool(ctx context.Context, req *mcp.CallToolRequest, cras
 }
 
 // queue stores n tasks, each with an owner of its own.
-func (s *supervised) queue(n int, tool, arguments string) (ids []string) {
+func (s *supervisedCluster) queue(n int, tool, arguments string) (ids []string) {
 	for range n {
 		id := taskstore.NewID()
 		owner, err := taskstore.User(id)
@@ -119,20 +119,20 @@ func (s *supervised) queue(n int, tool, arguments string) (ids []string) {
 	return ids
 }
 
-func (s *supervised) task(id string) *taskstore.Task {
+func (s *supervisedCluster) task(id string) *taskstore.Task {
 	task, err := s.store.Get(s.t.Context(), taskstore.Everything(), id)
 	must.Succeed(s.t, err)
 	return task
 }
 
-// crashAll crashes every node, as no task's doing.
-func (s *supervised) crashAll() {
+// crashAll crashes every node, through no fault of any task.
+func (s *supervisedCluster) crashAll() {
 	for _, crash := range s.crashOf.Range {
 		crash.(func())()
 	}
 }
 
-func (s *supervised) awaitEnd(id string) *taskstore.Task {
+func (s *supervisedCluster) awaitEnd(id string) *taskstore.Task {
 	s.t.Helper()
 	for start := time.Now(); !s.task(id).Finished(); time.Sleep(defaultLease) {
 		if time.Since(start) > 6*time.Hour {
@@ -143,7 +143,7 @@ func (s *supervised) awaitEnd(id string) *taskstore.Task {
 }
 
 // wantOnlyFailed waits for the poisons to fail, and then lets the other tasks complete.
-func (s *supervised) wantOnlyFailed(poisons, sound []string) {
+func (s *supervisedCluster) wantOnlyFailed(poisons, sound []string) {
 	s.t.Helper()
 	for _, id := range poisons {
 		if task := s.awaitEnd(id); task.Status != taskstore.Failed || !strings.Contains(task.Message, fmt.Sprintf("stopped %d times", task.Crashes)) {
@@ -167,11 +167,11 @@ func (s *supervised) wantOnlyFailed(poisons, sound []string) {
 }
 
 // onOneNodeAndThree runs test on a fake clock, for each size of cluster.
-func onOneNodeAndThree(t *testing.T, test func(s *supervised, nodes int)) {
+func onOneNodeAndThree(t *testing.T, test func(s *supervisedCluster, nodes int)) {
 	t.Parallel()
 	for _, nodes := range []int{1, 3} {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { test(newSupervised(t), nodes) })
+			synctest.Test(t, func(t *testing.T) { test(newSupervisedCluster(t), nodes) })
 		})
 	}
 }
@@ -194,7 +194,7 @@ func TestOnlyThePoisonTaskFails(t *testing.T) {
 		"three slow poisons":                {`{"crashAfter":15}`, "a", works, 3, 18},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onOneNodeAndThree(t, func(s *supervised, nodes int) {
+			onOneNodeAndThree(t, func(s *supervisedCluster, nodes int) {
 				sound := s.queue(20, test.soundTool, test.sound)
 				poisons := s.queue(test.poisons, "a", test.poison)
 				sound = append(sound, s.queue(20, test.soundTool, test.sound)...)
@@ -209,7 +209,7 @@ func TestOnlyThePoisonTaskFails(t *testing.T) {
 }
 
 func TestPoisonTaskIsFoundThoughItsQuestionIsOpen(t *testing.T) {
-	onOneNodeAndThree(t, func(s *supervised, nodes int) {
+	onOneNodeAndThree(t, func(s *supervisedCluster, nodes int) {
 		poisons := s.queue(1, "a", `{"asks":true,"crashAfter":0.001}`)
 		sound := append(s.queue(20, "a", works), s.queue(20, "a", asks)...)
 		s.supervise(nodes)
@@ -225,7 +225,7 @@ func TestPoisonTaskIsFoundThoughItsQuestionIsOpen(t *testing.T) {
 }
 
 func TestTaskThatOnlyWaitsSurvivesManyCrashes(t *testing.T) {
-	onOneNodeAndThree(t, func(s *supervised, nodes int) {
+	onOneNodeAndThree(t, func(s *supervisedCluster, nodes int) {
 		const many = 30
 		waiting := s.queue(1, "a", asks)
 		s.supervise(nodes)

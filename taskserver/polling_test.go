@@ -89,7 +89,7 @@ func TestPollsAndResultsShareOneQuestion(t *testing.T) {
 		receive(t, began)
 		askedByResult := p.next("elicitation/create")
 		p.get(byResult)
-		askedByPoll := p.untilAsked(1, "tasks/get", byID(byPoll))[0] // by when the other's grace is over too
+		askedByPoll := p.untilAsked(1, "tasks/get", byID(byPoll))[0] // by now a poll of the other task could be asked too
 
 		second := p.begin("tasks/result", byID(byPoll))
 		receive(t, began)
@@ -166,7 +166,7 @@ func TestAPolledQuestionWaitsForAStream(t *testing.T) {
 	streamless.initialize(legacyVersion)
 	id := streamless.start("parked")
 	streamless.poll(id, "input_required")
-	other.untilAsked(1, "tasks/get", byID(other.start("parked"))) // by when the grace is over
+	other.untilAsked(1, "tasks/get", byID(other.start("parked"))) // by now a poll of the first task could be asked too
 	streamless.expectUnasked("tasks/get", byID(id))
 
 	result := streamless.begin("tasks/result", byID(id))

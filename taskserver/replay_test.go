@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"strconv"
 	"strings"
 	"testing"
@@ -235,7 +234,7 @@ func TestACallerWithNoIdentityIsNotChargedByASecondRound(t *testing.T) {
 			return text("done"), nil
 		})
 	}
-	h.serveHandler(h.tasks.Handler(func(*http.Request) *mcp.Server { return h.server }, nil))
+	h.serveHandler(h.handler(nil))
 
 	// Its retry would be a new call, since it can have no task to rejoin.
 	refused := clientKinds["no tasks"](h.peerAs(""), callTo("question"))

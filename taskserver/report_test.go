@@ -47,7 +47,7 @@ func TestAReportPassesTheHostsMiddleware(t *testing.T) {
 func TestAReportedErrorPassesTheHostsMiddleware(t *testing.T) {
 	onFakeClock(t, func(t *testing.T) {
 		h := newHost(t, nil, taskserver.Options{}).tool("work", nil, handsOff)
-		h.server.AddReceivingMiddleware(roundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
+		h.server.AddReceivingMiddleware(aroundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
 			res, err := next(ctx)
 			if rpc, ok := errors.AsType[*jsonrpc.Error](err); ok {
 				return nil, &jsonrpc.Error{Code: rpc.Code + 1, Message: "masked"}
@@ -178,7 +178,7 @@ func TestAReportSurvivesTheNodeThatWasFinishingIt(t *testing.T) {
 				store, finishing := memstore.New(), make(chan struct{})
 				tap := tapStore(store)
 				doomed := newHost(t, tap, taskserver.Options{}).tool("work", nil, handsOff) // which is not re-runnable
-				doomed.server.AddReceivingMiddleware(roundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
+				doomed.server.AddReceivingMiddleware(aroundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
 					res, err := next(ctx)
 					if err == nil && len(res.(*mcp.CallToolResult).Content) > 0 {
 						close(finishing)

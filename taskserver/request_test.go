@@ -44,7 +44,7 @@ func labelledHost(t *testing.T, store taskstore.TaskStore, gate *gatedTool, opts
 		_, err := gate.run(ctx, req)
 		return labels(ctx, req), err
 	})
-	handler := h.tasks.Handler(func(*http.Request) *mcp.Server { return h.server }, nil)
+	handler := h.handler(nil)
 	return h.serveHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), labelKey{}, r.Header.Get("Label"))))
 	}))
@@ -70,7 +70,7 @@ func TestACallThatWaitsForASlotKeepsItsRequest(t *testing.T) {
 	expectText(t, receive(t, third).Result, "third third")
 }
 
-func TestAnAnswerLendsItsRequestOnlyIfItsCallerIsTheSame(t *testing.T) {
+func TestARunGetsItsAnswersRequestOnlyIfItsCallerIsTheSame(t *testing.T) {
 	t.Parallel()
 	first := labelledHost(t, nil, nil, taskserver.Options{})
 	second := labelledHost(t, first.store, nil, taskserver.Options{})
@@ -95,7 +95,7 @@ func TestAnAnswerLendsItsRequestOnlyIfItsCallerIsTheSame(t *testing.T) {
 	}
 }
 
-func TestADrainingNodeLendsNothing(t *testing.T) {
+func TestADrainingNodeKeepsNoRequestForALaterRun(t *testing.T) {
 	t.Parallel()
 	gate := newGatedTool()
 	h := labelledHost(t, nil, gate, taskserver.Options{})
@@ -141,7 +141,7 @@ func TestAValueThatMiddlewareSetsToNilIsNil(t *testing.T) {
 			return cmp.Or(secondRounds["pause"](req), text(fmt.Sprint(seen))), nil
 		})
 		for _, value := range []any{nil, "outer"} { // the last that is added comes first
-			h.server.AddReceivingMiddleware(roundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
+			h.server.AddReceivingMiddleware(aroundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
 				return next(context.WithValue(ctx, labelKey{}, value))
 			}))
 		}

@@ -23,7 +23,7 @@ import (
 
 func TestTaskEndsAsTheDirectCallDoes(t *testing.T) {
 	t.Parallel()
-	refusal := &jsonrpc.Error{Code: -32602, Message: "no such region", Data: json.RawMessage(`{"regions":["eu"]}`)}
+	refusal := &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: "no such region", Data: json.RawMessage(`{"regions":["eu"]}`)}
 	returning := func(res mcp.CallToolResult, err error) toolFunc {
 		return func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			if err != nil {

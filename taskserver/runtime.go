@@ -20,7 +20,7 @@ import (
 // A Runtime runs one service's tasks in this process, for any number of servers.
 type Runtime struct {
 	opts     Options
-	invalid  error // reported by Start
+	invalid  error // what is wrong with the arguments of New, which Start reports
 	service  *service.Service
 	endpoint *protocol.Endpoint
 }
@@ -76,8 +76,8 @@ func (rt *Runtime) serverFor(ctx context.Context, caller execute.Caller, tool st
 }
 
 // Start registers this node and begins to run, resume and recover tasks. Call it
-// once, after adding tools and middleware. It returns at once: the runtime lives
-// until [Runtime.Shutdown], whatever becomes of ctx, whose values are given to
+// once, after adding tools and middleware. It does not block, and the runtime lives
+// until [Runtime.Shutdown] even if ctx ends. The values of ctx are given to
 // Options.Restore, and to runs that have no request.
 func (rt *Runtime) Start(ctx context.Context) error {
 	err := cmp.Or(rt.invalid, protocol.CheckSDK())
@@ -88,21 +88,26 @@ func (rt *Runtime) Start(ctx context.Context) error {
 }
 
 // Ready is for readiness probes. It returns nil if the runtime has started, is not
-// shutting down, and can read and write its store. The bus has no say, since tasks work
-// without it. The error may name the database, so log it and do not serve it.
+// shutting down, and can read and write its store. It does not check the store's bus, if
+// there is one, since tasks work without that. The error may name the database, so log it and do not serve it.
 func (rt *Runtime) Ready(ctx context.Context) error {
 	return wrap(rt.service.Ready(ctx))
 }
 
 // Shutdown stops this node without losing work.
 //
-// At once it ends open listens and blocked tasks/result requests, hands over
-// re-runnable tools that are only waiting for an answer, and makes tasks of calls
-// that are waiting out [ToolOptions.After]. Calls that wait for a slot, and
-// those that still arrive, are queued for another node. Running tasks may finish until ctx ends; then their contexts end,
-// re-runnable ones are handed over, and the rest fail with the reason. That takes
-// at most five seconds more. A tool may wait days for an answer, so give ctx a
-// deadline; a second call can bring that forward. Plain calls are left to the host's own server to drain.
+// At once, it:
+//
+//   - ends clients' subscriptions and blocked tasks/result requests;
+//   - passes to other nodes the re-runnable tools that are only waiting for an answer;
+//   - makes tasks of the calls that have not yet run for [ToolOptions.After];
+//   - queues for other nodes the calls that have not begun to run, and any that still arrive.
+//
+// Running tools may finish until ctx ends. Then their contexts end, re-runnable ones are
+// passed to other nodes, and the rest fail with the reason. That takes at most five seconds
+// more. A tool may wait days for an answer, so give ctx a deadline; a second call of Shutdown
+// can bring that forward. Calls of tools that are not task tools are left for the host's
+// own server to drain.
 //
 // It returns an error only if the store could not be written. Other nodes then
 // recover the tasks as after a crash.

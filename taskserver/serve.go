@@ -19,7 +19,7 @@ func (rt *Runtime) Handler(getServer func(*http.Request) *mcp.Server, opts *mcp.
 }
 
 // Connect is [mcp.Server.Connect] with tasks, for a stdio, IO or in-memory
-// transport. Its peer is the one local user, whom no HTTP caller can be.
+// transport. Its client counts as one user, the local user, whose tasks no HTTP caller can see.
 func (rt *Runtime) Connect(ctx context.Context, server *mcp.Server, t mcp.Transport) (*mcp.ServerSession, error) {
 	return rt.endpoint.Connect(ctx, server, t)
 }

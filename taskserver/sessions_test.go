@@ -46,7 +46,7 @@ func (h *host) awaitNoSessions() {
 
 // serveByHeader serves with no tokens, for a host whose Identify is callerInHeader.
 func (h *host) serveByHeader(opts *mcp.StreamableHTTPOptions) *host {
-	return h.serveHandler(h.tasks.Handler(func(*http.Request) *mcp.Server { return h.server }, opts))
+	return h.serveHandler(h.handler(opts))
 }
 
 func callerInHeader(r *http.Request) taskserver.Caller {
@@ -87,7 +87,7 @@ func TestLegacyTasksWorkThroughARoundRobinOfStatelessNodes(t *testing.T) {
 	expect(t, p.get(id), object{"status": "input_required"})
 }
 
-func TestATaskOfOneGenerationIsFinishedInTheOtherOnAnotherNode(t *testing.T) {
+func TestATaskOfOneProtocolVersionIsFinishedInTheOtherOnAnotherNode(t *testing.T) {
 	t.Parallel()
 	a := newStage(t, nil, taskserver.Options{}).serve(nil)
 	b := newStage(t, a.store, taskserver.Options{}).serve(nil)
@@ -105,7 +105,7 @@ func TestATaskOfOneGenerationIsFinishedInTheOtherOnAnotherNode(t *testing.T) {
 	}
 }
 
-func TestATaskOfOneGenerationIsFinishedInTheOtherAfterACrash(t *testing.T) {
+func TestATaskOfOneProtocolVersionIsFinishedInTheOtherAfterACrash(t *testing.T) {
 	t.Parallel()
 	db := filepath.Join(t.TempDir(), "tasks.db")
 	before := testrig.StartServer(t, "-db", db)
@@ -230,7 +230,7 @@ func TestAResumableResultOutlivesItsConnection(t *testing.T) {
 	s := newStage(t, nil, taskserver.Options{Identify: callerInHeader})
 	began, _ := s.traffic("tasks/result")
 	cutOff := make(chan struct{}, 8)
-	handler := s.tasks.Handler(func(*http.Request) *mcp.Server { return s.server }, &mcp.StreamableHTTPOptions{EventStore: mcp.NewMemoryEventStore(nil)})
+	handler := s.handler(&mcp.StreamableHTTPOptions{EventStore: mcp.NewMemoryEventStore(nil)})
 	s.serveHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if handler.ServeHTTP(w, r); r.Context().Err() != nil {
 			cutOff <- struct{}{}
@@ -299,7 +299,7 @@ func TestByDefaultASessionLastsWhileItsClientIsConnected(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		h := newHost(t, nil, taskserver.Options{})
-		handler := h.tasks.Handler(func(*http.Request) *mcp.Server { return h.server }, nil)
+		handler := h.handler(nil)
 		serve := func(ctx context.Context, method, session, body string) *httptest.ResponseRecorder {
 			w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, method, "/", strings.NewReader(body))
 			r.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"*/*"}, "Mcp-Session-Id": {session}}

@@ -55,7 +55,7 @@ func (s tappedLimiter) Acquire(ctx context.Context, t *taskstore.Task) ([]string
 	return tapped(ctx, s.tappedStore, "Acquire", func() ([]string, error) { return s.TaskStore.(taskstore.Limiter).Acquire(ctx, t) })
 }
 
-// node starts another.
+// node starts another node.
 func (s *site) node(middleware ...mcp.Middleware) *siteNode {
 	n := &siteNode{tap: tapStore(s.store)}
 	n.host, n.log = loggedHost(s.t, tappedLimiter{n.tap}, s.opts)
@@ -132,7 +132,7 @@ func (s *site) signal(id, name string, value any) error {
 	return s.outsider.Signal(s.t.Context(), id, name, value)
 }
 
-// pass lets time pass, and all come to rest.
+// pass lets d pass on the fake clock, and waits until every goroutine is blocked.
 func pass(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()

@@ -116,7 +116,7 @@ func TestACallThatWaitsForASlotPastItsDeadlineIsToldSo(t *testing.T) {
 		var late atomic.Value
 		gate := newGatedTool()
 		h, log := loggedHost(t, nil, taskserver.Options{MaxRunning: 1})
-		h.tool("work", nil, gate.run).server.AddReceivingMiddleware(roundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
+		h.tool("work", nil, gate.run).server.AddReceivingMiddleware(aroundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
 			ctx, cancel := context.WithTimeout(ctx, time.Second)
 			defer cancel()
 			res, err := next(ctx)

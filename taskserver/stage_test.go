@@ -81,7 +81,7 @@ func newStage(t *testing.T, store taskstore.TaskStore, opts taskserver.Options) 
 	s.tool("rpc_error", nil, func(context.Context, *request) (*result, error) {
 		return nil, &jsonrpc.Error{Code: 4711, Message: "no way", Data: json.RawMessage(`{"why":1}`)}
 	})
-	s.tool("twice", nil, func(_ context.Context, req *request) (*result, error) { // under one key
+	s.tool("twice", nil, func(_ context.Context, req *request) (*result, error) { // asks two questions in turn, under one key
 		state := req.Params.RequestState
 		if answer := req.Params.InputResponses["same"]; answer != nil {
 			state += answerOf(answer)
@@ -138,7 +138,7 @@ func pollUntil(t *testing.T, what string, reached func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(testrig.Patience); !reached(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("never: %s", what)
+			t.Fatalf("gave up waiting for: %s", what)
 		}
 	}
 }
@@ -182,7 +182,7 @@ func answersTo(asking gjson.Result) object {
 	return answers
 }
 
-// start calls a tool as a task of p's generation, and returns the task's ID.
+// start calls a tool as a task, in the way of p's protocol version, and returns the task's ID.
 func (p *peer) start(tool string) string {
 	p.t.Helper()
 	return p.startWith(callTo(tool))

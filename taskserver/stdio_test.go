@@ -89,7 +89,7 @@ func TestALineThatIsTooLongIsRefusedUnderItsIDInAnyKeyOrder(t *testing.T) {
 		`{"method":"tools/call",` + params + `,"jsonrpc":"2.0","id":$ID}`,
 		`{` + params + `, "id": $ID, "method": "tools/call", "jsonrpc": "2.0"}` + "\r",
 	} {
-		expectError(t, p.spelled(line).wait(), jsonrpc.CodeInvalidRequest, "limit of 1000 bytes")
+		expectError(t, p.beginVerbatim(line).wait(), jsonrpc.CodeInvalidRequest, "limit of 1000 bytes")
 	}
 
 	// The ID of a response is the server's own, and may also be that of a client's request.

@@ -11,20 +11,22 @@ import (
 // the call has none yet.
 func TaskID(ctx context.Context) string { return execute.TaskID(ctx) }
 
-// Step runs fn once per call, whichever client made it. It records fn's result as JSON,
-// and when the handler runs again, after a crash or in a later round, returns that instead
-// of calling fn.
+// Step runs fn once for each call of the tool, even if the client has no tasks. It records
+// fn's result as JSON. When the handler runs again, after a crash or in a later round, Step
+// returns that result and does not call fn.
 //
 // A step that is cut off midway, or before its result is stored, runs again. So fn is
 // given a key that is the same each time, for the idempotency key of whatever it calls.
 //
 // An error is returned as it is, with the zero T, and the handler may try the step again.
-// Once another step, a question, a pause or a hand-off has followed it, the error is
-// recorded too, and a replay gets it in place of that try. The replayed error has the same
-// text, and serves [errors.Is] and [errors.As], but not == or a type switch. If errors.As
+// Once the handler has gone on to another step, a question, a wait, another round or a
+// hand-off, the error is recorded too, so that a replay takes the same branch. The replayed
+// error has the same text, and works with [errors.Is] and [errors.As], but not with == or a
+// type switch. If errors.As
 // asks for a type that cannot be rebuilt from its exported fields, the task fails.
 //
-// name must be unique within the call. In a handler that was not reached through a
+// name must be unique within the call. To have Step try again by itself, pass one [Retry].
+// In a handler that was not reached through a
 // [Runtime], Step just calls fn, with a new key.
 func Step[T any](ctx context.Context, name string, fn func(ctx context.Context, key string) (T, error), retry ...Retry) (T, error) {
 	var policy Retry

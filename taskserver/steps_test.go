@@ -215,7 +215,7 @@ func TestMiddlewareThatRetriesSkipsFinishedSteps(t *testing.T) {
 		}
 		return text(fmt.Sprint("charge ", charge)), err
 	})
-	h.server.AddReceivingMiddleware(roundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
+	h.server.AddReceivingMiddleware(aroundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
 		if res, err := next(ctx); err == nil {
 			return res, nil
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-// A Task is what its owner may know of one, at one moment.
+// A Task is a snapshot of a task, with what its owner may see.
 type Task struct {
 	ID     string
 	Tool   string
@@ -23,9 +23,10 @@ type Task struct {
 	Total    float64 // zero if unknown
 
 	CreatedAt time.Time
-	UpdatedAt time.Time // once it has finished, when that was
+	UpdatedAt time.Time // for a finished task, when it finished
 
-	// These go with the status, and are left out of a list, and by a submit in a transaction.
+	// At most one of these is set, by the status. [CallerTasks.List] leaves them out, and so
+	// does a Submit in a transaction.
 	Questions mcp.InputRequestMap // if it is input_required
 	Result    *mcp.CallToolResult // if it is completed; structured content is a json.RawMessage
 	Err       error               // if it has failed or was cancelled; a *jsonrpc.Error

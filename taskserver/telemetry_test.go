@@ -75,7 +75,7 @@ func TestEveryRunContinuesTheCallersTraceAcrossARestart(t *testing.T) {
 					inHandler <- trace.SpanContextFromContext(ctx)
 					return askParked(ctx, req)
 				})
-				handler := h.tasks.Handler(func(*http.Request) *mcp.Server { return h.server }, nil)
+				handler := h.handler(nil)
 				return h.serveHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 					handler.ServeHTTP(w, r.WithContext(trace.ContextWithSpanContext(r.Context(), from.span)))
 				}))

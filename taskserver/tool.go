@@ -50,7 +50,7 @@ func (rt *Runtime) newTool(t *mcp.Tool, opts *ToolOptions) (_ *execute.Tool, lis
 		panic(fmt.Sprintf("taskserver: tool %q: ToolOptions.ClusterLimit needs a store that is a taskstore.Limiter", t.Name))
 	}
 	o.Retention, o.MaxAge = cmp.Or(o.Retention, rt.opts.Retention), cmp.Or(o.MaxAge, rt.opts.MaxAge)
-	if min(o.Retention, o.MaxAge) < time.Millisecond && rt.invalid == nil { // a number without its unit
+	if min(o.Retention, o.MaxAge) < time.Millisecond && rt.invalid == nil { // most likely a number written without its unit
 		panic(fmt.Sprintf("taskserver: tool %q: ToolOptions.Retention and MaxAge must be at least 1 ms", t.Name))
 	}
 

@@ -17,15 +17,15 @@ var ErrSuspended = runner.ErrSuspended
 // ErrSignalTimeout is in the error of an [Await] whose signal did not come in time.
 var ErrSignalTimeout = execute.ErrSignalTimeout
 
-// Sleep waits until d has passed, by the database's clock, since the task first came to it.
+// Sleep waits until d has passed, by the database's clock, since the task first reached this wait.
 // The deadline survives a crash. name must be unique among the call's waits, and the wait must
 // end before the task's maximum age.
 //
 // A waiting tool does not count towards the limits on running tools. In a tool that is marked
 // Rerunnable, a wait of over 5 s also gives up its goroutine and its node, by returning
-// [ErrSuspended]. So clean up in steps, and not in defer. That never happens inside a step,
-// while another step or a question is under way, or in a call whose handler has the session of a
-// client without tasks.
+// [ErrSuspended]. Deferred calls run then, though the task is not over, so put any clean-up in
+// a step. A tool is never suspended inside a step, while another step or a question is under
+// way, or while its handler is using the session of a client without tasks.
 //
 // In a handler that was not reached through a [Runtime], Sleep just sleeps.
 func Sleep(ctx context.Context, name string, d time.Duration) error {
@@ -42,7 +42,7 @@ func Await[T any](ctx context.Context, name string, timeout time.Duration) (T, e
 // that has no task yet, such as one from a client without tasks, is given one.
 func EnsureTask(ctx context.Context) (taskID string, _ error) { return execute.EnsureTask(ctx) }
 
-// Why [Runtime.Signal], or a method of [CallerTasks], is refused.
+// These errors say why [Runtime.Signal], or a method of [CallerTasks], was refused.
 var (
 	// ErrNotFound reports a task that is unknown, past its retention, or someone else's.
 	ErrNotFound = taskstore.ErrNotFound

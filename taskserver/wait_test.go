@@ -40,7 +40,8 @@ func awaitGo(ctx context.Context, timeout time.Duration) (string, error) {
 	return value, err
 }
 
-func gate(timeout time.Duration) toolFunc {
+// awaitingGo is a tool that returns the value of the signal "go", or "timeout".
+func awaitingGo(timeout time.Duration) toolFunc {
 	return saying(func(ctx context.Context) (string, error) { return awaitGo(ctx, timeout) })
 }
 
@@ -282,7 +283,7 @@ func TestASignalAtEachMoment(t *testing.T) {
 
 func TestASignalIsAcknowledgedOnlyIfItIsTaken(t *testing.T) {
 	eachOnFakeClock(t, inPlaceAndSuspended, func(t *testing.T, tool *taskserver.ToolOptions) {
-		s := newSite(t, tool, gate(10*time.Second))
+		s := newSite(t, tool, awaitingGo(10*time.Second))
 		for ms := range 5 {
 			id := s.submit(nil)
 			time.Sleep(10*time.Second + time.Duration(ms)*time.Millisecond)
@@ -293,7 +294,7 @@ func TestASignalIsAcknowledgedOnlyIfItIsTaken(t *testing.T) {
 
 func TestSignalsThatAreRefused(t *testing.T) {
 	onFakeClock(t, func(t *testing.T) {
-		s := newSite(t, nil, gate(time.Hour))
+		s := newSite(t, nil, awaitingGo(time.Hour))
 		id := s.submit(nil)
 		must.Succeed(t, s.signal(id, "other", 1))
 		expectIs(t, "a second of one name", s.signal(id, "other", 1), taskserver.ErrDuplicateSignal)
