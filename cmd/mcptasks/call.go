@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -49,7 +50,7 @@ func (a *app) callCommand() *cobra.Command {
 		case !t.offers(rest[0]):
 			return fmt.Errorf("%s switches off the tool %q", flags.config, rest[0])
 		}
-		arguments, err := a.readArguments(cmd.Context(), append(rest, "")[1])
+		arguments, err := a.readArguments(cmd.Context(), strings.Join(rest[1:], ""))
 		if err != nil {
 			return err
 		}

@@ -129,7 +129,7 @@ func TestAnInterruptDoesNotClaimACancelThatFailed(t *testing.T) {
 	n.web.Listener.Close()
 	n.web.CloseClientConnections()
 	must(t, p.Process.Signal(os.Interrupt))
-	p.exits(exitInterrupted).says("may still be running").hides("is cancelled")
+	p.exits(exitInterrupted).says("may still be running", "mcptasks wait '"+n.url+"#").hides("is cancelled")
 }
 
 func TestAServerWithoutTasks(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 	"github.com/mcptasks/mcptasks/agenttools"
 	"github.com/mcptasks/mcptasks/internal/ops"
 	"github.com/mcptasks/mcptasks/internal/wire"
+	"github.com/mcptasks/mcptasks/taskclient"
 )
 
 const (
@@ -122,7 +123,7 @@ func (a *app) newClient(flags *clientFlags, t *target) *client {
 	c.server = agenttools.New(t.String(), server, &agenttools.Options{
 		Implementation: &mcp.Implementation{Name: "mcptasks", Version: version()},
 		Client:         c.talk.clientOptions(),
-		Setup:          func(sdk *mcp.Client) { sdk.AddSendingMiddleware(c.reportRecovery) },
+		Setup:          func(sdk *mcp.Client) { sdk.AddSendingMiddleware(c.watchPolls) },
 		Tasks:          tasks,
 		ConnectTimeout: max(connectTimeout, time.Duration(flags.timeout)),
 	})
@@ -141,11 +142,20 @@ func (c *client) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err == nil && req.Method == http.MethodPost {
 		c.status.Store(int32(resp.StatusCode))
 		c.answered.CompareAndSwap(false, resp.StatusCode/100 == 2)
+		// Once changes are pushed again, the next poll is a long way off.
+		if resp.StatusCode == http.StatusOK && req.Header.Get(wire.HeaderMethod) == wire.MethodListen {
+			c.reportRecovery()
+		}
 	}
 	return resp, err
 }
 
 func (c *client) reportOutage(_ context.Context, err error, pause time.Duration) {
+	if task, ok := errors.AsType[*taskclient.Error](err); ok {
+		err = task.Err
+	} else if failure, ok := errors.AsType[*agenttools.ServerError](err); ok {
+		err = failure.Err // without advice about settings that have worked
+	}
 	cause := oneLine(withoutURL(err).Error())
 	if !c.lost.Swap(true) {
 		c.notef("Lost the server, and trying again for up to %s: %s", ops.Duration(retryFor), cause)
@@ -154,11 +164,17 @@ func (c *client) reportOutage(_ context.Context, err error, pause time.Duration)
 	}
 }
 
-func (c *client) reportRecovery(next mcp.MethodHandler) mcp.MethodHandler {
+func (c *client) reportRecovery() {
+	if c.lost.Swap(false) {
+		c.notef("The server is back.")
+	}
+}
+
+func (c *client) watchPolls(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
 		result, err := next(ctx, method, req)
-		if err == nil && (method == wire.MethodGet || method == wire.MethodCallTool) && c.lost.Swap(false) {
-			c.notef("The server is back.")
+		if err == nil && (method == wire.MethodGet || method == wire.MethodCallTool) {
+			c.reportRecovery()
 		}
 		return result, err
 	}

@@ -1,11 +1,18 @@
 package main
 
 import (
+	"bufio"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -28,12 +35,15 @@ type node struct {
 	url     string
 	web     *httptest.Server
 	stopped chan struct{} // hears when a run of "hold" is stopped
+	down    atomic.Bool   // it answers every request with 503
+	key     atomic.Value  // a string that each request must have, in X-Key or as api_key
 }
 
 type script struct {
 	Text   string         `json:"text,omitempty"`
 	Schema map[string]any `json:"schema,omitempty"`
 	URL    string         `json:"url,omitempty"`
+	Files  []string       `json:"files,omitempty"`
 }
 
 func (s script) String() string {
@@ -122,6 +132,19 @@ func startNode(t *testing.T, store taskstore.TaskStore) *node {
 		}
 		return text(answers)
 	})
+	add("files", func(_ context.Context, _ *request, in script) (*result, any, error) {
+		content := []mcp.Content{&mcp.TextContent{Text: "made"}, &mcp.ImageContent{MIMEType: "image/jpeg", Data: []byte("\xff\xd8\x1b")}}
+		for _, uri := range in.Files {
+			content = append(content, &mcp.EmbeddedResource{Resource: &mcp.ResourceContents{URI: uri, MIMEType: "text/plain", Text: "from " + uri}})
+		}
+		if in.URL != "" {
+			content = append(content, &mcp.ResourceLink{URI: in.URL, Name: "link"})
+		}
+		return &result{Content: content}, nil, nil
+	})
+	server.AddResource(&mcp.Resource{URI: "report://2026/q1.pdf", Name: "q1"}, func(_ context.Context, req *mcp.ReadResourceRequest) (*mcp.ReadResourceResult, error) {
+		return &mcp.ReadResourceResult{Contents: []*mcp.ResourceContents{{URI: req.Params.URI, Blob: []byte("%PDF\x00")}}}, nil
+	})
 	must(t, tasks.Start(t.Context()))
 
 	verify := func(_ context.Context, token string, _ *http.Request) (*auth.TokenInfo, error) {
@@ -132,13 +155,55 @@ func startNode(t *testing.T, store taskstore.TaskStore) *node {
 	}
 	mux := http.NewServeMux()
 	mux.Handle("/mcp", auth.RequireBearerToken(verify, nil)(tasks.Handler(func(*http.Request) *mcp.Server { return server }, nil)))
-	web := httptest.NewServer(mux)
+	serveSSE(mux, tasks, server)
+	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch key, _ := n.key.Load().(string); {
+		case n.down.Load():
+			http.Error(w, "", http.StatusServiceUnavailable)
+		case key != "" && key != r.Header.Get("X-Key") && key != r.URL.Query().Get("api_key"):
+			http.Error(w, "", http.StatusForbidden)
+		default:
+			mux.ServeHTTP(w, r)
+		}
+	}))
 	t.Cleanup(func() {
 		_ = tasks.Shutdown(t.Context()) // which has ended, so tools are stopped at once
 		web.Close()
 	})
 	n.web, n.url = web, web.URL+"/mcp"
 	return n
+}
+
+// serveSSE serves the older transport at /sse, as a gateway does in front of a server on stdio.
+// The SDK's own SSE server refuses the methods of tasks.
+func serveSSE(mux *http.ServeMux, tasks *taskserver.Runtime, server *mcp.Server) {
+	var inputs sync.Map
+	mux.HandleFunc("GET /sse", func(w http.ResponseWriter, r *http.Request) {
+		id := rand.Text()
+		near, far := net.Pipe()
+		defer context.AfterFunc(r.Context(), func() { near.Close() })()
+		inputs.Store(id, near)
+		go tasks.Run(r.Context(), server, &mcp.IOTransport{Reader: far, Writer: far}) //nolint:errcheck // it ends when the client leaves
+		w.Header().Set("Content-Type", "text/event-stream")
+		send := func(event, data string) {
+			fmt.Fprintf(w, "event: %s\ndata: %s\n\n", event, data)
+			w.(http.Flusher).Flush()
+		}
+		send("endpoint", "/messages/"+id)
+		for lines := bufio.NewScanner(near); lines.Scan(); {
+			send("message", lines.Text())
+		}
+	})
+	mux.HandleFunc("POST /messages/{id}", func(w http.ResponseWriter, r *http.Request) {
+		input, _ := inputs.Load(r.PathValue("id"))
+		message, err := io.ReadAll(r.Body)
+		if err == nil {
+			_, err = input.(net.Conn).Write(append(message, '\n'))
+		}
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusNotFound)
+		}
+	})
 }
 
 func (n *node) awaitStop(t *testing.T) {

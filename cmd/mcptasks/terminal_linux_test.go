@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 
 	seed "github.com/mcptasks/mcptasks/internal/ops/opstest"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
+	"github.com/mcptasks/mcptasks/taskstore/memstore"
 )
 
 // A terminal is a process whose input and standard error are a pseudo-terminal.
@@ -20,8 +22,10 @@ type terminal struct {
 	screen   *transcript
 }
 
-func (s shell) inTerminal(args ...string) *terminal {
-	t := s.t
+func (s shell) inTerminal(args ...string) *terminal { return s.command(args...).inTerminal() }
+
+func (p *process) inTerminal() *terminal {
+	t := p.t
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	must(t, err)
 	t.Cleanup(func() { master.Close() })
@@ -32,8 +36,9 @@ func (s shell) inTerminal(args ...string) *terminal {
 	must(t, err)
 	defer slave.Close()
 
-	term := &terminal{s.command(args...), master, newTranscript()}
+	term := &terminal{p, master, newTranscript()}
 	term.Stdin, term.Stderr = slave, slave
+	term.Env = append(term.Env, "TERM=xterm")
 	term.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	must(t, term.Start())
 	go io.Copy(term.screen, master) //nolint:errcheck // it ends in an error, with the process
@@ -95,5 +100,66 @@ func TestConfirmationInATerminal(t *testing.T) {
 		term := sh.inTerminal("purge", "--owner", "alice")
 		term.answer("[y/N] ", c.keys)
 		term.exits(c.code).printsOnly(c.out)
+	}
+}
+
+// isCooked fails if the command has left the terminal without its echo or its signals.
+func (term *terminal) isCooked() {
+	term.t.Helper()
+	state, err := unix.IoctlGetTermios(int(term.keyboard.Fd()), unix.TCGETS)
+	must(term.t, err)
+	if cooked := uint32(unix.ECHO | unix.ICANON | unix.ISIG); state.Lflag&cooked != cooked {
+		term.t.Error("the terminal was left in raw mode")
+	}
+}
+
+func TestLineEditing(t *testing.T) {
+	sh, n := asAlice(t)
+	const left, right, up, home, end, del = "\x1b[D", "\x1b[C", "\x1b[A", "\x1b[H", "\x1bOF", "\x1b[3~"
+	question := script{Text: "Who?", Schema: form(`"a": {"type": "string", "title": "A\u001b[2J"}, "b": {"type": "string", "maxLength": 4},
+		"c": {"type": "string"}, "d": {"type": "string"}`, "a", "b", "c", "d")}.String()
+	term := sh.inTerminal("call", n.url, "ask", question)
+	term.answer(`A\u001b[2J: `, "dé"+left+left+"A"+right+"r"+end+"e!"+home+del+"a\x1b[15~\r") // with F5
+	term.answer("b: ", "Grace\r")
+	term.answer("maxLength", "")
+	term.answer("b: ", up+"\x7f\r")
+	term.answer("c: ", strings.Repeat("x", 5000)+"\r")
+	term.answer("too long", "")
+	term.answer("c: ", "one two\x17three\rtyped ahead\r") // with Ctrl-W
+	term.exits(exitOK).printsOnly(`accept {"a":"adrée!","b":"Grac","c":"one three","d":"typed ahead"}` + "\n")
+	term.isCooked()
+
+	term = sh.inTerminal("call", n.url, "ask", nameForm.String(), "--keep")
+	term.answer("name: ", "half\x03")
+	term.screen.await(t, "Resume with: ")
+	term.exits(exitInterrupted)
+	term.isCooked()
+
+	term = sh.inTerminal("call", n.url, "ask", nameForm.String())
+	term.answer("name: ", "half")
+	must(t, term.Process.Signal(syscall.SIGTERM))
+	term.exits(exitInterrupted)
+	term.isCooked()
+}
+
+func TestAnswersComeFromTheTerminalAfterPipedArguments(t *testing.T) {
+	sh, n := asAlice(t)
+	term := sh.paste("echo " + shellQuote(nameForm.String()) + " | " + sh.command().Path + " call " + n.url + " ask -").inTerminal()
+	term.answer("name: ", "Ada\r")
+	term.exits(exitOK).prints(`"Ada"`)
+}
+
+func TestAResumeCommandAsksForItsSecrets(t *testing.T) {
+	t.Parallel()
+	sh, n := shell{t: t}, startNode(t, memstore.New())
+	n.key.Store("hunter2")
+	p := sh.run(exitUnanswered, "call", n.url, "ask", nameForm.String(), "-H", "X-Key: hunter2", "--token", "alice").hides("hunter2", "alice")
+	term := sh.paste(p.resumeCommand()).inTerminal()
+	term.answer("X_KEY (not shown): ", "hunter2\r")
+	term.answer("TOKEN (not shown): ", "alice\r")
+	term.answer("name: ", "\x1b[AAda\r") // which must not bring a secret back
+	term.exits(exitOK).printsOnly(`accept {"name":"Ada"}` + "\n")
+	if screen := term.screen.String(); strings.Contains(screen, "hunter2") || strings.Contains(screen, "alice") {
+		t.Errorf("a secret is on the screen:\n%s", screen)
 	}
 }
