@@ -26,7 +26,8 @@ func checkOldest(s *suite) {
 	equal(s, "with a status", s.list(s.all, taskstore.Oldest{Status: taskstore.InputRequired}, 10), []*task{asking})
 }
 
-// checkFinished goes by a tool of its own, so that it can also ask about every service.
+// checkFinished uses a tool name that no other check has, so that it can list across every
+// service and still find only its own tasks.
 func checkFinished(s *suite) {
 	tool, carol := s.service, s.user(s.service)
 	ends := []func(taskstore.Holder) taskstore.Change{
@@ -47,7 +48,7 @@ func checkFinished(s *suite) {
 		s.eventually("time has passed", func() bool { return i%2 == 0 || s.get(t).ReadAt.After(tasks[i].UpdatedAt) })
 	}
 	s.create(ofTool(tool))
-	gone := s.update(s.create(ofTool(tool), func(n *taskstore.NewTask) { n.Retention = time.Millisecond }), taskstore.Cancel{})
+	gone := s.update(s.create(ofTool(tool), keptBriefly), taskstore.Cancel{})
 	s.eventually("a task is past its retention", func() bool { return s.get(tasks[0]).ReadAt.After(gone.ExpiresAt) })
 	s.delete(s.all, s.update(s.create(ofTool(tool)), taskstore.Cancel{}).ID)
 	slices.SortFunc(tasks, func(a, b *task) int { return b.Position().Compare(a.Position()) })

@@ -82,7 +82,7 @@ func checkActive(s *suite) {
 
 func checkQueued(s *suite) {
 	waiting := func(tool string, o taskstore.Owner) *task {
-		return s.create(queued, ownedBy(o), func(n *taskstore.NewTask) { n.Tool = tool })
+		return s.create(queued, ownedBy(o), ofTool(tool))
 	}
 	// In byte order, capitals come first.
 	last, bobs, alices := waiting("b", s.alice), waiting("a", s.bob), byID(waiting("a", s.alice), waiting("a", s.alice))
