@@ -23,9 +23,9 @@ func (m *Mutex) Lock(ctx context.Context) error {
 	}
 }
 
-// Wait takes the lock however long that takes. Unlike a wait for a sync.Mutex, this lets
-// the fake clock of testing/synctest advance while the holder sleeps.
-func (m *Mutex) Wait() { _ = m.Lock(context.Background()) }
+// LockWithoutCancel takes the lock however long that takes. Unlike a wait for a sync.Mutex,
+// this lets the fake clock of testing/synctest advance while the holder sleeps.
+func (m *Mutex) LockWithoutCancel() { _ = m.Lock(context.Background()) }
 
 // Unlock releases the lock.
 func (m *Mutex) Unlock() { <-m.held }

@@ -51,7 +51,7 @@ func (run *Run) needTask(ctx context.Context) (*Writer, error) {
 }
 
 func (run *Run) create(underWay bool, later Preparer) error {
-	run.storing.Wait()
+	run.storing.LockWithoutCancel()
 	defer run.storing.Unlock()
 	if run.Task() != nil {
 		return nil
@@ -134,7 +134,7 @@ func (run *Run) insert(parent context.Context, n taskstore.NewTask) (*taskstore.
 
 // claim gives the run a task that is queued, or reserved for this node.
 func (run *Run) claim(waiting *taskstore.Task) error {
-	run.storing.Wait()
+	run.storing.LockWithoutCancel()
 	defer run.storing.Unlock()
 	holder := taskstore.Holder{Node: run.r.id, Attempt: waiting.Attempt + 1}
 	if err := run.r.register(run, attempt{run.id, holder.Attempt}, running); err != nil {
@@ -165,7 +165,7 @@ func (run *Run) attach(t *taskstore.Task, w *Writer) {
 
 // Seal rules out a promotion, and reports whether the run has a task.
 func (run *Run) Seal() (stored bool) {
-	run.storing.Wait()
+	run.storing.LockWithoutCancel()
 	defer run.storing.Unlock()
 	run.describe = nil
 	return run.Task() != nil

@@ -43,7 +43,7 @@ func (run *Run) Finish(outcome func(by taskstore.Holder) taskstore.Change, next 
 // a run stays registered, and its task safe from reconcile, until then.
 func (run *Run) end(next Preparer, last func(*Writer) taskstore.Change) error {
 	run.Seal()
-	run.ending.Wait()
+	run.ending.LockWithoutCancel()
 	defer run.ending.Unlock()
 	run.mu.Lock()
 	first, w := !run.ended, run.writer

@@ -66,7 +66,7 @@ func (run *Run) openJournal() (*journal, error) {
 	if j.length() >= stored {
 		return j, nil
 	}
-	j.adding.Wait()
+	j.adding.LockWithoutCancel()
 	defer j.adding.Unlock()
 	return j, eachPart(run.ctx, w.Parts, taskstore.EntryPart, j.length()+1, stored, func(n int, head []byte) error {
 		e, err := record.DecodeEntry(head)
@@ -150,7 +150,7 @@ func (j *journal) addBeginning(wait *taskstore.Wait, entries ...record.Entry) er
 		}
 		entries[i].InBody = encoded[i].Body != nil
 	}
-	j.adding.Wait()
+	j.adding.LockWithoutCancel()
 	defer j.adding.Unlock()
 	if j.length()+len(entries) > taskstore.MaxEntries {
 		return errJournalFull
@@ -168,7 +168,7 @@ var errJournalFull = fmt.Errorf("%w: a task has at most %d steps", taskstore.Err
 
 func (j *journal) store(first int, entries []taskstore.Entry, wait *taskstore.Wait) error {
 	run := j.run
-	run.storing.Wait()
+	run.storing.LockWithoutCancel()
 	w := run.Writer()
 	if w == nil {
 		run.unstored = append(run.unstored, entries...)
@@ -194,7 +194,7 @@ func (j *journal) value(e *entry) ([]byte, error) {
 		return e.Value, nil
 	}
 	run := j.run
-	run.storing.Wait()
+	run.storing.LockWithoutCancel()
 	unstored := run.unstored
 	run.storing.Unlock()
 	if e.number <= len(unstored) {

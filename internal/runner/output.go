@@ -83,7 +83,7 @@ func (o *output) countLocked(key uint64, text string) {
 
 func (run *Run) loadOutput() error {
 	o := &run.output
-	o.loading.Wait()
+	o.loading.LockWithoutCancel()
 	defer o.loading.Unlock()
 	if t := run.Task(); t != nil && !o.loaded {
 		err := eachPart(run.ctx, run.readCached, taskstore.OutputPart, 1, t.Output, func(_ int, stored []byte) error {

@@ -202,7 +202,7 @@ func (p *Pass) commitFailures(j *journal) (wrote bool, _ error) {
 	if err := p.checkBranch(j); err != nil {
 		return false, err
 	}
-	p.committing.Wait()
+	p.committing.LockWithoutCancel()
 	defer p.committing.Unlock()
 	p.mu.Lock()
 	failures := slices.Clone(p.failures)

@@ -125,7 +125,7 @@ func New(c Config) *Runner {
 
 // Start takes the node's lease and begins its work. ctx bounds only that.
 func (r *Runner) Start(ctx context.Context) error {
-	r.transition.Wait()
+	r.transition.LockWithoutCancel()
 	defer r.transition.Unlock()
 	if r.currentPhase() != unstarted {
 		return errors.New("a runtime starts only once")

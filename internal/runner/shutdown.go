@@ -23,7 +23,7 @@ const (
 // Of several calls, the earliest deadline counts.
 func (r *Runner) Shutdown(ctx context.Context) error {
 	defer context.AfterFunc(ctx, r.endGrace)()
-	r.transition.Wait()
+	r.transition.LockWithoutCancel()
 	defer r.transition.Unlock()
 	defer r.stopAll()
 	if r.currentPhase() != running {

@@ -9,7 +9,7 @@ import (
 // Submit stores a task that any node may run, in tx if that is set. This run is stopped, and
 // if the task comes to run on this node, later readies another.
 func (run *Run) Submit(ctx context.Context, tx taskstore.Transaction, later Preparer) error {
-	run.storing.Wait()
+	run.storing.LockWithoutCancel()
 	defer run.storing.Unlock()
 	n, err := run.newTask(false, false)
 	if err != nil {
@@ -62,7 +62,7 @@ func (run *Run) successor(n taskstore.NewTask, later Preparer) (*Run, *Work) {
 		return nil, nil
 	}
 	next := r.newRun(n.ID, work.Tool, n.Owner, nil)
-	next.storing.Wait()
+	next.storing.LockWithoutCancel()
 	if !next.TryStart() {
 		next.storing.Unlock()
 		next.Finish(nil, nil)

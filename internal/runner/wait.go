@@ -169,7 +169,7 @@ func (run *Run) offerToSuspend(ctx context.Context, wait taskstore.Wait) (withdr
 
 // suspendIfIdle is given the run's activity as it was last seen, and returns it as it is.
 func (run *Run) suspendIfIdle(seen int) (activity int, ended bool) {
-	run.ending.Wait()
+	run.ending.LockWithoutCancel()
 	defer run.ending.Unlock()
 	run.mu.Lock()
 	activity, ended = run.activity, run.ended || run.ctx.Err() != nil

@@ -95,7 +95,7 @@ func (p *publisher) disconnect() {
 
 func (p *publisher) close() {
 	p.shutDown()
-	p.mu.Wait()
+	p.mu.LockWithoutCancel()
 	defer p.mu.Unlock()
 	if p.conn != nil {
 		p.disconnect()
