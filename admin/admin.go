@@ -1,9 +1,9 @@
-// Package admin is the operators' page: what is stuck and why, counts, recent
-// throughput, live nodes, and each task's detail, with a button to cancel it.
+// Package admin is the operators' page: which tools are failing and why, what is stuck,
+// the live nodes, and each task's timeline, with a button to cancel it.
 //
 // The page shows every service and owner in its store. It is one URL, with its
-// state in the query, so it works at any path and behind any proxy. It has no
-// scripts and loads nothing else.
+// state in the query, so it works at any path and behind any proxy. It loads nothing
+// else, and works without its one script, which keeps the figures current.
 package admin
 
 import (
@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -22,11 +23,11 @@ import (
 // Access is what one request may do. The zero Access is nothing.
 type Access struct {
 	// View allows the page, and the other two count only with it. The page shows
-	// owners, status messages, error messages, step names and the text of questions.
+	// owners, status messages, the text of errors and of questions, and the names of steps and waits.
 	View bool
 	// Cancel allows cancelling any task.
 	Cancel bool
-	// Payloads also shows arguments, answers, results and the data of errors.
+	// Payloads also shows arguments, answers, signals, output, results and the data of errors.
 	Payloads bool
 }
 
@@ -140,7 +141,14 @@ func (h *handler) fail(w http.ResponseWriter, r *http.Request, err error) {
 		h.logger.ErrorContext(r.Context(), "mcptasks: the admin page failed", "error", err)
 		shown = refusal{http.StatusInternalServerError, "The store could not be reached or read. The server's log has the cause."}
 	}
-	if err := render(w, shown.Status, "refusal", shown); err != nil {
+	page := struct {
+		frame
+		Task string // to go back to
+	}{frame: frame{Title: strconv.Itoa(shown.Status), Problem: shown.Text, Typed: r.URL.Query().Get("task")}}
+	if shown.Status != http.StatusNotFound {
+		page.Task, _ = taskID(r) // "" if there is none
+	}
+	if err := render(w, shown.Status, "refusal", page); err != nil {
 		http.Error(w, shown.Text, shown.Status)
 	}
 }

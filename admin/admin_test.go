@@ -14,6 +14,7 @@ import (
 
 	"github.com/mcptasks/mcptasks/admin"
 	seed "github.com/mcptasks/mcptasks/internal/ops/opstest"
+	"github.com/mcptasks/mcptasks/internal/record"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -179,7 +180,7 @@ func TestAnyMountingWorks(t *testing.T) {
 		mux.Handle(path, newHandler(t, store, operator))
 		server := httptest.NewServer(mux)
 		defer server.Close()
-		get(t, server.URL+path).follow(t, "<bdi>deploy").is(t, 200, "Attempts").follow(t, "All tasks").is(t, 200, "Live nodes")
+		get(t, server.URL+path).follow(t, "see the oldest").is(t, 200, "Attempts").follow(t, "All tasks").is(t, 200, "Live nodes")
 		fetch(t, "POST", server.URL+path+"?do=cancel&task="+id).is(t, 200, "Cancelled by an operator")
 	}
 }
@@ -188,7 +189,7 @@ func TestPayloadsAreHiddenUnlessAllowed(t *testing.T) {
 	t.Parallel()
 	store := memstore.New()
 	hidden, shown := serve(t, store, admin.Access{View: true, Cancel: true}), serve(t, store, operator)
-	for payload, end := range map[string]seed.Change{"result ": seed.Complete, "data ": seed.Fail("Disk full"), "": seed.ToolError, "step ": seed.Park("More?")} {
+	for payload, end := range map[string]seed.Change{"result ": seed.Complete, "data ": seed.Fail("Disk full"), "": seed.ToolError("No such year"), "step ": seed.Park("More?")} {
 		query := "?task=" + seed.Add(t, store, seed.Task{Changes: seed.Do(seed.Step(1, "build"), seed.Ask(1, "Sure?"), seed.Answer(1), end)})
 		get(t, hidden+query).is(t, 200, "build", "Sure?", "are hidden").lacks(t, seed.Secret)
 		get(t, shown+query).is(t, 200, "&#34;argument&#34;", "answer "+seed.Secret, "step "+seed.Secret, payload+seed.Secret)
@@ -201,15 +202,18 @@ const markup = `"'><x-evil onload=a()></title></pre><script>a()</script>`
 // addMarkup puts markup in every text that a page shows.
 func addMarkup(t *testing.T, store taskstore.TaskStore) (queries []string) {
 	must(t, store.Renew(t.Context(), taskstore.Node{ID: markup, Service: markup, Tools: []string{markup}}, time.Hour))
+	output := func(by taskstore.Holder) taskstore.Change {
+		return taskstore.AppendOutput{By: by, Number: 1, Chunk: record.EncodeOutput([]record.Lines{{Text: []string{markup}}})}
+	}
 	result := func(by taskstore.Holder) taskstore.Change { return taskstore.Complete{By: by, Result: []byte(markup)} }
-	for _, end := range []seed.Change{seed.Progress(markup + strings.Repeat("w", 500)), seed.Fail(markup), result} {
+	for _, end := range []seed.Change{seed.Progress(markup + strings.Repeat("w", 500)), seed.Fail(markup), seed.ToolError(markup), result} {
 		queries = append(queries, "?task="+seed.Add(t, store, seed.Task{
 			Service: markup, User: markup, Tool: markup, Node: "dead" + markup,
-			Changes: seed.Do(seed.Step(1, markup), seed.Ask(1, markup), end),
+			Changes: seed.Do(seed.Step(1, markup), seed.Ask(1, markup), output, end),
 		}))
 	}
 	echoed := url.Values{"service": {markup}, "owner": {markup}, "tool": {markup}, markup: {markup}}
-	return append(queries, "", "?"+echoed.Encode(), "?older="+url.QueryEscape(markup))
+	return append(queries, "", "?"+echoed.Encode(), "?older="+url.QueryEscape(markup), "?task="+url.QueryEscape(markup), "?tool=x-evil")
 }
 
 func TestStoredMarkupStaysText(t *testing.T) {
@@ -217,7 +221,7 @@ func TestStoredMarkupStaysText(t *testing.T) {
 	store := memstore.New()
 	page := serve(t, store, operator)
 	for _, query := range addMarkup(t, store) {
-		r := get(t, page+query).lacks(t, "<x-evil", "<script")
+		r := get(t, page+query).lacks(t, "<x-evil", "<script>a(")
 		if !strings.Contains(r.body, "&lt;x-evil") {
 			t.Errorf("%s does not show the text", query)
 		}
@@ -255,25 +259,15 @@ func TestForeignHostsAreRefused(t *testing.T) {
 	}
 }
 
-func TestTheWindowIsStatedAndContinues(t *testing.T) {
+func TestTooManyUnfinishedTasksAreSaid(t *testing.T) {
 	t.Parallel()
-	store, _ := seed.Open(t, testdb.SQLite)
+	store := memstore.New()
 	page := serve(t, store, viewer)
 	get(t, page).is(t, 200, "No tasks found", "No node is live")
-
-	stuck := seed.Add(t, store, seed.Task{Queued: true, Age: 2 * time.Hour})
-	failed := seed.Add(t, store, seed.Task{Age: time.Hour, Changes: seed.Do(seed.Fail("no"))})
-	seed.Fill(t, store, 30, func(int) seed.Task { return seed.Task{Changes: seed.Do(seed.Complete)} })
-
-	get(t, page).is(t, 200, "<b>30</b>", stuck).lacks(t, "were not read", failed).follow(t, "Next page").is(t, 200, failed).lacks(t, "Next page")
-	narrow := get(t, page+"?window=20").is(t, 200, "<b>20&#43;</b>", "window of 20 tasks", "1 stuck", "No live node of deployer has the tool deploy")
-	narrow.follow(t, "Count the next window").is(t, 200, "<b>10</b>", "leave out the newest")
-	narrow.follow(t, "<b>0&#43;</b> failed").is(t, 200, "No tasks found").follow(t, "Search older tasks").is(t, 200, failed)
-
-	get(t, page+"?owner=bob").is(t, 200, "only the tasks that match").lacks(t, stuck)
-
-	seed.Add(t, store, seed.Task{})
-	get(t, page+"?window=1").is(t, 200, "more than 1 unfinished task").follow(t, "Read more").is(t, 200, "2 stuck").lacks(t, "were not read")
+	seed.Add(t, store, seed.Task{Age: time.Hour})
+	newer := seed.Add(t, store, seed.Task{})
+	get(t, page+"?window=1").is(t, 200, "more than 1 unfinished task", newer).
+		follow(t, "1&#43; stuck").is(t, 200, "The search stopped").lacks(t, newer).follow(t, "Search further").is(t, 200, newer)
 }
 
 func TestMistakesAreExplained(t *testing.T) {

@@ -70,7 +70,7 @@ func (b *browser) next() gjson.Result {
 	must(b.t, err)
 	message := gjson.Parse(data)
 	b.left = b.left || strings.HasPrefix(message.Get("params.frame.url").Str, "http")
-	b.loaded = b.loaded || message.Get("method").Str == "Page.loadEventFired" && b.left
+	b.loaded = b.loaded || message.Get("method").Str == "Page.loadEventFired" && b.left || message.Get("params.type").Str == "BackForwardCacheRestore"
 	return message
 }
 
@@ -98,7 +98,7 @@ func (b *browser) call(method string, params object) gjson.Result {
 
 func (b *browser) eval(format string, args ...any) gjson.Result {
 	b.t.Helper()
-	return b.call("Runtime.evaluate", object{"expression": fmt.Sprintf(format, args...), "returnByValue": true}).Get("result.value")
+	return b.call("Runtime.evaluate", object{"expression": fmt.Sprintf(format, args...), "returnByValue": true, "awaitPromise": true}).Get("result.value")
 }
 
 // navigate does something that leads to another page, and waits for that page.
@@ -134,7 +134,39 @@ func (b *browser) follow(selector string) {
 func (b *browser) enter(selector, text string) {
 	b.t.Helper()
 	b.click(selector)
+	b.eval("document.activeElement.select()")
 	b.call("Input.insertText", object{"text": text})
+}
+
+func (b *browser) text(selector string) string {
+	b.t.Helper()
+	return b.eval("{ const e = document.querySelector(%q); e.matches('input') ? e.value : e.innerText }", selector).Str
+}
+
+func (b *browser) shows(selector string, texts ...string) {
+	b.t.Helper()
+	got := b.text(selector)
+	for _, want := range texts {
+		if !strings.Contains(got, want) {
+			b.t.Errorf("%s shows %q, want %q", selector, got, want)
+		}
+	}
+}
+
+// await waits for the page to change until a condition holds.
+func (b *browser) await(format string, args ...any) {
+	b.t.Helper()
+	b.eval(`new Promise((resolve, reject) => {
+		const check = () => (%s) && resolve();
+		new MutationObserver(check).observe(document, {subtree: true, childList: true, characterData: true, attributes: true});
+		setTimeout(reject, 90000, "it never came to pass");
+		check();
+	})`, fmt.Sprintf(format, args...))
+}
+
+func (b *browser) back() {
+	b.t.Helper()
+	b.navigate(func() { b.eval("history.back()") })
 }
 
 func (b *browser) resize(width, height int) {

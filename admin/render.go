@@ -10,8 +10,10 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/mcptasks/mcptasks/internal/ops"
+	"github.com/mcptasks/mcptasks/internal/record"
 )
 
 //go:embed assets/*.html
@@ -20,29 +22,52 @@ var templateFiles embed.FS
 //go:embed assets/style.css
 var styleFile string
 
-// A browser hashes the style after it has normalized line ends.
-var style = strings.ReplaceAll(styleFile, "\r\n", "\n")
+//go:embed assets/refresh.js
+var scriptFile string
 
-// contentPolicy allows the one style sheet, and no script, frame or outside request.
-var contentPolicy = func() string {
-	sum := sha256.Sum256([]byte(style))
-	return "default-src 'none'; style-src 'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) +
-		"'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
-}()
+// A browser hashes these after it has normalized line ends.
+var (
+	style  = strings.ReplaceAll(styleFile, "\r\n", "\n")
+	script = strings.ReplaceAll(scriptFile, "\r\n", "\n")
+)
+
+// contentPolicy allows the one style sheet and the one script, and no frame or outside request.
+var contentPolicy = "default-src 'none'; style-src " + hashSource(style) + "; script-src " + hashSource(script) +
+	"; require-trusted-types-for 'script'; connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+
+func hashSource(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
+}
 
 var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
 		"style":    func() template.CSS { return template.CSS(style) },
+		"script":   func() template.JS { return template.JS(script) },
 		"label":    func(c ops.Class) string { return strings.ReplaceAll(string(c), "_", " ") },
 		"payload":  func(data json.RawMessage) string { return clip(64<<10, ops.Pretty(data)) },
-		"clip":     clip,
+		"abridge":  record.Abridge,
 		"sentence": sentence,
 		"count":    ops.Count,
 		"number":   ops.Number,
 		"time":     ops.Time,
+		"stamp":    ops.Stamp,
+		"day":      func(t time.Time) string { return t.Format("Jan 2") },
+		"clock":    func(t time.Time) string { return t.Format(time.TimeOnly) },
 		"join":     strings.Join,
 	}).ParseFS(templateFiles, "assets/*.html"))
 })
+
+// A frame is what every page has.
+type frame struct {
+	Title   string
+	Problem string
+	Typed   string // what to leave in the box for a task's ID
+
+	// Source is where the script reads the page again, if it has figures.
+	Source string
+	ReadAt time.Time
+}
 
 func render(w http.ResponseWriter, status int, name string, data any) error {
 	var page bytes.Buffer

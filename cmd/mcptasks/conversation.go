@@ -93,7 +93,7 @@ func (c *conversation) progress(t *taskclient.Task) {
 	defer c.mu.Unlock()
 	c.enqueue(t.Questions)
 	c.name(t.Handle)
-	line := strings.TrimSpace(ops.Progress(t.Progress, t.Total) + " " + oneLine(t.Message))
+	line := ops.Remark(t.Progress, t.Total, oneLine(t.Message))
 	if t.Status == taskclient.Working && line != "" && line != c.shown && !c.asking {
 		c.shown = line
 		c.notef("  %s", line)

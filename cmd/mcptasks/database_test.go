@@ -91,21 +91,26 @@ func TestFindWhatIsStuckAndCancelIt(t *testing.T) {
 		seed.Renew(t, store, seed.LiveNode, "deploy")
 		stuck := seed.Add(t, store, seed.Task{User: "bob", Node: "gone", Age: 48 * time.Hour, Changes: seed.Do(seed.Step(1, "build"), seed.Ask(1, "Sure?"))})
 		failed := seed.Add(t, store, seed.Task{Tool: "export", Age: time.Hour, Changes: seed.Do(seed.Fail("Disk full"))})
+		time.Sleep(time.Millisecond) // to the store's next time
 		seed.Fill(t, store, 5, func(int) seed.Task { return seed.Task{Service: "other", Changes: seed.Do(seed.Complete)} })
 
-		sh.run(exitOK, "stats").prints("node gone has stopped", seed.LiveNode).hides("not read")
-		sh.run(exitOK, "list", "--window", "2").prints(stuck, "stuck", "dead node gone").says("window of 2 tasks", "--cursor f-")
-		stats := sh.json("stats", "--window", "2")
-		equal(t, stats.Get("[counts.stuck,counts.completed,finishedCut,stuck.0.oldest.id]").Raw, fmt.Sprintf(`[1,2,true,%q]`, stuck))
-		equal(t, sh.json("stats", "--cursor", stats.Get("next").Str).Get("counts.finished").Raw, "4")
+		sh.run(exitOK, "stats").prints("node gone has stopped", seed.LiveNode, "100%", "Disk full").hides("cover only")
+		sh.run(exitOK, "list", "--limit", "2").prints(stuck, "stuck", "dead node gone").says("Continue with --cursor")
+		sh.run(exitOK, "list", "--tool", "exp").prints("No tasks").says("Did you mean --tool 'export'?")
+		sh.run(exitOK, "stats", "--window", "5").says("cover only the last", "--cursor f-")
+		stats := sh.json("stats", "--window", "5")
+		equal(t, stats.Get("[counts.stuck,counts.completed,finishedCut,stuck.0.oldest.id]").Raw, fmt.Sprintf(`[1,5,true,%q]`, stuck))
+		export := sh.json("stats", "--cursor", stats.Get("next").Str).Get("tools.0")
+		equal(t, export.Get("[tool,errors,commonErrors.0.text]").Raw, `["export",1,"Disk full"]`)
+		sh.run(exitOK, "list", "--since", "1h", "--error", export.Get("commonErrors.0.key").Str).prints(failed, "UTC").hides(stuck)
 
 		for want, filter := range map[string][]string{stuck: {"--owner=bob", "--older-than=1d"}, failed: {"--service=deployer", "--tool=export", "--status=failed", "--newer-than=2h"}} {
 			equal(t, sh.json(append([]string{"list"}, filter...)...).Get("tasks.#.id").Raw, `["`+want+`"]`)
 		}
-		first := sh.json("list", "--limit", "6")
-		equal(t, sh.json("list", "--cursor", first.Get("next").Str).Get("[tasks.#.id,next]").Raw, `[["`+failed+`"]]`)
+		first := sh.json("list", "--status", "finished", "--limit", "5")
+		equal(t, sh.json("list", "--status", "finished", "--cursor", first.Get("next").Str).Get("[tasks.#.id,next]").Raw, `[["`+failed+`"]]`)
 
-		sh.run(exitOK, "show", stuck).prints("node gone has stopped", "q1, open: Sure?", "1. build").hides(seed.Secret)
+		sh.run(exitOK, "show", stuck).prints("node gone has stopped", "Asked question 1: Sure?", `Step "build" finished`, "waiting for the answer to question 1").hides(seed.Secret)
 		sh.run(exitOK, "show", failed, "--json").prints("Disk full").hides(seed.Secret)
 		sh.run(exitOK, "show", failed, "--payloads").prints("Disk full", "-32603", "data "+seed.Secret)
 		sh.run(exitNotFound, "show", taskstore.NewID()).says("retention")
@@ -142,7 +147,7 @@ func TestStoredTextCannotActOnTheTerminal(t *testing.T) {
 	raw := func(by taskstore.Holder) taskstore.Change {
 		return taskstore.Complete{By: by, Result: []byte("\"\u009b\x9b\"")}
 	}
-	for _, end := range []seed.Change{seed.Progress(hostile), seed.Fail(hostile), raw} {
+	for _, end := range []seed.Change{seed.Progress(hostile), seed.Fail(hostile), seed.ToolError(hostile), raw} {
 		id := seed.Add(t, store, seed.Task{User: hostile, Tool: "t\u202e", Changes: seed.Do(seed.Step(1, hostile), seed.Ask(1, hostile), end)})
 		sh.run(exitOK, "show", id, "--payloads").prints(`\u001b[2J`).hides("\nforged")
 		equal(t, sh.json("show", id, "--payloads").Get("steps.0.name").Str, hostile)

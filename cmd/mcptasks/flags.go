@@ -41,10 +41,12 @@ type surveyFlags struct {
 func newSurveyFlags(cmd *cobra.Command) *surveyFlags {
 	f := &surveyFlags{database: databaseFlags(cmd)}
 	filterFlags(cmd, &f.filter)
-	cmd.Flags().StringVar(&f.filter.OlderThan, "older-than", "", "only those created before this `age`, such as 15m or 7d")
-	cmd.Flags().StringVar(&f.filter.NewerThan, "newer-than", "", "only those created within this `age`")
+	cmd.Flags().StringVar(&f.filter.OlderThan, "older-than", "", "only those created before this `age`, such as 15m or 7d, or time in UTC")
+	cmd.Flags().StringVar(&f.filter.NewerThan, "newer-than", "", "only those created within this `age`, or after this time")
+	cmd.Flags().StringVar(&f.filter.Since, "since", "", "of the finished tasks, only those that finished within this `age`, or from this time on")
+	cmd.Flags().StringVar(&f.filter.Until, "until", "", "of the finished tasks, only those that finished before this `age` or time")
 	cmd.Flags().StringVar(&f.cursor, "cursor", "", "continue where an earlier run with the same filter stopped")
-	cmd.Flags().IntVar(&f.window, "window", ops.DefaultWindow, "read at most this many unfinished tasks, and this many of the newest")
+	cmd.Flags().IntVar(&f.window, "window", ops.DefaultWindow, "count or search at most this many unfinished tasks, and this many finished")
 	return f
 }
 
@@ -61,16 +63,4 @@ func (f *surveyFlags) withSurvey(ctx context.Context, use func(*ops.Survey, ops.
 		return usagef("--window must be from 1 to %s", ops.Number(maxWindow))
 	}
 	return f.withStore(ctx, func(store taskstore.TaskStore) error { return use(ops.NewSurvey(store, filter, f.window), cursor) })
-}
-
-// noteCoverage says what was left unread, and how to read it.
-func (a *app) noteCoverage(c ops.Coverage, next ops.Cursor) {
-	if c.UnfinishedCut {
-		a.notef("%s Raise --window, or narrow by --service or --owner.", c.UnfinishedNote())
-	}
-	if c.FinishedCut {
-		a.notef("%s Raise --window, or continue with --cursor %s", c.FinishedNote(), next)
-	} else if !next.IsZero() {
-		a.notef("There are more. Continue with --cursor %s", next)
-	}
 }

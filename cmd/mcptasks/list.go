@@ -7,16 +7,17 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mcptasks/mcptasks/internal/ops"
+	"github.com/mcptasks/mcptasks/internal/record"
 )
 
 func (a *app) listCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List tasks, and say where each unfinished one is",
-		Long:  "List unfinished tasks, oldest first, and then finished ones, newest first.",
+		Long:  "List unfinished tasks, oldest first, and then finished ones, from the last to finish.",
 		Example: `  mcptasks list --status stuck
   mcptasks list --status unfinished --older-than 1h
-  mcptasks list --owner alice --tool deploy --status failed`,
+  mcptasks list --owner alice --tool deploy --status errors --since 2h`,
 		Args: cobra.NoArgs,
 	}
 	flags := newSurveyFlags(cmd)
@@ -26,6 +27,7 @@ func (a *app) listCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&flags.filter.Status, "status", "", "only one of: "+strings.Join(classes, ", "))
 	complete(cmd, "status", classes...)
+	cmd.Flags().StringVar(&flags.filter.Error, "error", "", "only those with the error that has this `key` in stats")
 	limit := cmd.Flags().Int("limit", 50, "tasks on a page")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *limit < 1 {
@@ -36,11 +38,21 @@ func (a *app) listCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			defer a.noteCoverage(list.Coverage, list.Next)
+			defer a.noteRest(list)
 			return a.print(list, func(p *page) { describeList(p, list.Tasks) })
 		})
 	}
 	return cmd
+}
+
+// noteRest says how to find what the list does not have.
+func (a *app) noteRest(list *ops.Listing) {
+	for _, s := range list.Suggestions {
+		a.notef("Did you mean --%s %s?", s.Filter, shellQuote(oneLine(s.Name)))
+	}
+	if !list.Next.IsZero() {
+		a.notef("%s Continue with --cursor %s", cmp.Or(list.Note(), "There are more."), list.Next)
+	}
 }
 
 func describeList(p *page, tasks []*ops.Task) {
@@ -48,13 +60,16 @@ func describeList(p *page, tasks []*ops.Task) {
 		p.printf("No tasks found.\n")
 		return
 	}
-	rows := [][]string{{"ID", "SERVICE", "OWNER", "TOOL", "STATUS", "AGE", "DETAIL"}}
+	rows := [][]string{{"ID", "SERVICE", "OWNER", "TOOL", "STATUS", "AGE", "FINISHED", "DETAIL"}}
 	for _, t := range tasks {
-		detail := cmp.Or(t.Where, "took "+t.Took.String())
-		if remark := t.Remark(); remark != "" {
-			detail += ": " + shorten(remark, 60)
+		finished, detail := "-", t.Where
+		if t.Finished() {
+			finished, detail = ops.Time(t.FinishedAt), "took "+t.Took.String()
 		}
-		rows = append(rows, []string{t.ID, t.Service, t.Owner, t.Tool, string(t.Class()), t.Age.String(), detail})
+		if remark := t.Remark(); remark != "" {
+			detail += ": " + record.Abridge(remark, 100)
+		}
+		rows = append(rows, []string{t.ID, t.Service, shorten(t.OwnerName, 40), t.Tool, string(t.Class()), t.Age.String(), finished, detail})
 	}
 	p.table(rows)
 }

@@ -236,7 +236,7 @@ func statusFilter(text string) (func(*taskclient.Task) bool, error) {
 	if err != nil {
 		return nil, exitError{exitUsage, err}
 	}
-	if class == ops.Stuck || class == ops.ToolError {
+	if slices.Contains([]ops.Class{ops.Stuck, ops.Queue, ops.Succeeded, ops.ToolError, ops.Errors}, class) {
 		return nil, usagef("--status %s needs the database: a server's list does not tell", class)
 	}
 	return func(t *taskclient.Task) bool {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -31,7 +30,7 @@ func onTask(cmd *cobra.Command, act func(store taskstore.TaskStore, id string) e
 }
 
 func (a *app) showCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "show ID", Short: "Show a task: where it is, and its attempts, questions, steps and error"}
+	cmd := &cobra.Command{Use: "show ID", Short: "Show a task: where it is, its error and its timeline"}
 	payloads := payloadsFlag(cmd)
 	return onTask(cmd, func(store taskstore.TaskStore, id string) error {
 		detail, err := ops.Describe(cmd.Context(), store, id, *payloads)
@@ -51,8 +50,10 @@ func (a *app) cancelCommand() *cobra.Command {
 	return onTask(cmd, func(store taskstore.TaskStore, id string) error {
 		task, err := ops.Cancel(cmd.Context(), store, id)
 		switch {
-		case task == nil:
+		case errors.Is(err, taskstore.ErrNotFound):
 			return err
+		case task == nil:
+			return fmt.Errorf("the cancel was not confirmed, so take task %s to be still running: %w", id, err)
 		case task.Status != taskstore.Cancelled:
 			return fmt.Errorf("%w: it has %s", err, task.Status)
 		}
@@ -61,10 +62,11 @@ func (a *app) cancelCommand() *cobra.Command {
 }
 
 func describeDetail(p *page, d *ops.Detail) {
-	rows := [][]string{{"Task", d.ID}, {"Tool", d.Tool}, {"Status", string(d.Status)}}
+	status := string(d.Status)
 	if d.ToolError {
-		rows = append(rows, []string{"Tool error", "the result reports an error"})
+		status += ", with a tool error"
 	}
+	rows := [][]string{{"Task", d.ID}, {"Tool", d.Tool}, {"Status", status}}
 	if d.Stuck != "" {
 		rows = append(rows, []string{"Stuck", d.Stuck})
 	}
@@ -85,31 +87,32 @@ func describeDetail(p *page, d *ops.Detail) {
 		}
 		payload("data", d.Error.Data)
 	}
-	if d.Asked > 0 {
-		p.printf("\nQuestions (%d of %d)\n", len(d.Questions), d.Asked)
-	}
-	for _, q := range d.Questions {
-		state := "closed"
-		if q.Open {
-			state = "open"
+	p.printf("\nTimeline\n")
+	for _, e := range d.Timeline {
+		at, text := "-", e.Text
+		if !e.At.IsZero() {
+			at = ops.Time(e.At)
 		}
-		p.printf("  %s, %s: %s\n", q.Key, state, oneLine(cmp.Or(q.Message, q.Method)))
-		payload("answer", q.Answer)
-	}
-	if d.StepsDone > 0 {
-		p.printf("\nFinished steps (%d of %d)\n", len(d.Steps), d.StepsDone)
-	}
-	for _, s := range d.Steps {
-		if s.Failed {
-			p.printf("  %d. %s, failed\n", s.Number, oneLine(s.Name))
-			payload("error", s.Result)
-		} else {
-			p.printf("  %d. %s\n", s.Number, oneLine(s.Name))
-			payload("result", s.Result)
+		if e.Quote != "" {
+			text += ": " + e.Quote
 		}
+		if p.printf("  %-23s  %s\n", at, oneLine(text)); e.Payload != nil {
+			p.printf("%s\n", indent(indent(ops.Pretty(e.Payload))))
+		}
+	}
+	for _, thing := range d.WaitingFor {
+		p.printf("  %-23s  %s\n", "now", oneLine(thing))
+	}
+	if d.OutputCut {
+		p.printf("\nOutput (the last %s)\n", ops.Count(len(d.Output), "line"))
+	} else if len(d.Output) > 0 {
+		p.printf("\nOutput\n")
+	}
+	for _, line := range d.Output {
+		p.printf("%s\n", indent(line))
 	}
 	if d.PayloadsHidden {
-		p.printf("\nArguments, answers and results are hidden: --payloads shows them.\n")
+		p.printf("\nArguments, answers, output and results are hidden: --payloads shows them.\n")
 	} else if d.Arguments != nil || d.Result != nil {
 		p.printf("\nPayloads\n")
 		payload("arguments", d.Arguments)

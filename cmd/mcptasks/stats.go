@@ -1,19 +1,22 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mcptasks/mcptasks/internal/ops"
+	"github.com/mcptasks/mcptasks/internal/record"
+	"github.com/mcptasks/mcptasks/taskstore"
 )
 
 func (a *app) statsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "stats",
-		Short:   "Count tasks, say what is stuck and why, and list the live nodes",
-		Example: "  mcptasks stats --service deployer --newer-than 1h",
+		Short:   "Say which tools are failing and what is stuck, and why; and list the live nodes",
+		Example: "  mcptasks stats --service deployer --since 1h",
 		Args:    cobra.NoArgs,
 	}
 	flags := newSurveyFlags(cmd)
@@ -23,15 +26,28 @@ func (a *app) statsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			defer a.noteCoverage(stats.Coverage, stats.Next)
+			defer a.noteUncounted(stats)
 			return a.print(stats, func(p *page) { describeStats(p, stats) })
 		})
 	}
 	return cmd
 }
 
+func (a *app) noteUncounted(s *ops.Stats) {
+	if s.UnfinishedCut {
+		a.notef("%s Raise --window, or narrow the filter.", s.UnfinishedNote())
+	}
+	if s.FinishedCut {
+		a.notef("%s Raise --window, or continue with --cursor %s", s.FinishedNote(), s.Next)
+	}
+}
+
 func describeStats(p *page, s *ops.Stats) {
+	p.printf("Read at %s. Finished tasks: %s.\n\n", ops.Time(s.ReadAt), s.Period())
 	for _, class := range ops.Classes {
+		if class == ops.Queue || class == ops.Errors || class == ops.Class(taskstore.Completed) {
+			continue // each overlaps others
+		}
 		name, note := "  "+string(class), ""
 		if class == ops.Unfinished || class == ops.Finished {
 			name = string(class)
@@ -54,8 +70,13 @@ func describeStats(p *page, s *ops.Stats) {
 		p.table(rows)
 	}
 
+	describeToolStats(p, s.Tools)
+
+	for _, n := range s.LastNodes {
+		p.printf("\nThe last node of %s %s.\n", oneLine(n.Service), n.Ended)
+	}
 	if len(s.Nodes) == 0 {
-		p.printf("\nNo node is live.\n")
+		p.printf("\nNo node is live, so no task can run. Start one.\n")
 		return
 	}
 	rows := [][]string{{"LIVE NODE", "SERVICE", "HOLDS", "RENEWED", "TOOLS"}}
@@ -64,4 +85,25 @@ func describeStats(p *page, s *ops.Stats) {
 	}
 	p.printf("\n")
 	p.table(rows)
+}
+
+func describeToolStats(p *page, tools []*ops.ToolStats) {
+	rows := [][]string{{"SERVICE", "TOOL", "STARTED", "FAILED", "RATE", "MEDIAN", "P95", "QUEUED"}}
+	errors := [][]string{{"SERVICE", "TOOL", "TASKS", "KEY", "COMMONEST ERRORS"}}
+	for _, t := range tools {
+		median, p95 := "-", "-"
+		if t.Finished > 0 {
+			median, p95 = t.Median.String(), t.P95.String()
+		}
+		rows = append(rows, []string{t.Service, t.Tool, ops.Number(t.Started), ops.Number(t.Errors), cmp.Or(t.Rate(), "-"), median, p95, ops.Number(t.Queued)})
+		for _, e := range t.CommonErrors {
+			errors = append(errors, []string{t.Service, t.Tool, ops.Number(e.Tasks), e.Key, record.Abridge(e.Text, 100)})
+		}
+	}
+	for _, table := range [][][]string{rows, errors} {
+		if len(table) > 1 {
+			p.printf("\n")
+			p.table(table)
+		}
+	}
 }

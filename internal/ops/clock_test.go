@@ -24,7 +24,7 @@ func TestDurationsAndBuckets(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := memstore.New()
 		for seconds := range 20 { // they end at 1, 3, 6, ... 210 s
-			seed.Add(t, store, seed.Task{Changes: after(time.Duration(seconds+1)*time.Second, seed.ToolError)})
+			seed.Add(t, store, seed.Task{Changes: after(time.Duration(seconds+1)*time.Second, seed.ToolError("no"))})
 		}
 		time.Sleep(10 * time.Minute)
 		stats := ok(ops.NewSurvey(store, ops.Filter{}, 100).Stats(t.Context(), ops.Cursor{}))(t)

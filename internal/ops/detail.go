@@ -3,22 +3,31 @@ package ops
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
 // How much history a detail holds, since each part may be megabytes.
 const (
-	shownSteps    = 50
+	shownEntries  = 50
 	shownAnswered = 10
+	shownChunks   = 200
+	shownLines    = 200
 )
 
 // A Detail is all that an operator sees of one task. Its [json.RawMessage] fields,
 // and those of its parts, are payloads: nil unless they were asked for.
 type Detail struct {
 	*Task
-	Rerunnable bool `json:"rerunnable"`
+	Read       time.Time `json:"readAt"`
+	Reported   bool      `json:"reported,omitempty"` // its outside work has ended, so it cannot be cancelled
+	Rerunnable bool      `json:"rerunnable"`
+
+	Timeline   []Event  `json:"timeline"`
+	WaitingFor []string `json:"waitingFor,omitempty"`
 
 	Asked     int        `json:"asked"`
 	Questions []Question `json:"questions"` // the open ones, and the last few others
@@ -32,6 +41,8 @@ type Detail struct {
 	PayloadsHidden bool            `json:"payloadsHidden"`
 	Arguments      json.RawMessage `json:"arguments,omitempty"`
 	Result         json.RawMessage `json:"result,omitempty"`
+	Output         []string        `json:"output,omitempty"` // its last lines, which are a payload too
+	OutputCut      bool            `json:"outputCut,omitempty"`
 }
 
 // A Question is one that a task asked.
@@ -42,6 +53,8 @@ type Question struct {
 	Message string          `json:"message,omitempty"` // of an elicitation
 	Params  json.RawMessage `json:"params,omitempty"`
 	Answer  json.RawMessage `json:"answer,omitempty"`
+
+	number int
 }
 
 // A Step is one that a task finished, or a try of one whose failure it recorded.
@@ -52,7 +65,7 @@ type Step struct {
 	Result json.RawMessage `json:"result,omitempty"` // if it failed, the error's text
 }
 
-// A Failure is the error of a failed task.
+// A Failure is the error of a failed task, or a tool error.
 type Failure struct {
 	Code    int64           `json:"code,omitempty"`
 	Message string          `json:"message"`
@@ -65,59 +78,76 @@ func Describe(ctx context.Context, store taskstore.TaskStore, id string, payload
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := readCluster(ctx, store, taskstore.AnyOwner(t.Service))
+	nodes, err := readCluster(ctx, store)
 	if err != nil {
 		return nil, err
 	}
 	d := &Detail{
-		Task: nodes.explain(t), Rerunnable: t.Rerunnable, PayloadsHidden: !payloads,
+		Task: nodes.explain(t), Read: t.ReadAt.UTC(), Reported: t.Reported, Rerunnable: t.Rerunnable, PayloadsHidden: !payloads, Encrypted: t.Locked,
 		Asked: t.Asked, Questions: []Question{}, StepsDone: t.Entries, Steps: []Step{},
 	}
-
-	if d.Encrypted = t.Locked; t.Locked {
-		if t.Status == taskstore.Failed {
-			d.Error = parts{}.failure(t)
-		}
-		return d, nil
-	}
-	questions := lastNumbers(t.Asked, shownAnswered, t.Open)
-	steps := lastNumbers(t.Entries, shownSteps, nil)
-	var names []string
-	if payloads {
-		names = append(names, taskstore.CallPart)
-	}
-	for _, n := range questions {
-		if names = append(names, taskstore.QuestionPart(n)); payloads {
-			names = append(names, taskstore.AnswerPart(n))
-		}
-	}
-	for _, n := range steps {
-		if names = append(names, taskstore.EntryPart(n)); payloads {
-			names = append(names, taskstore.BodyPart(n))
-		}
-	}
+	var questions, entries, output []int
 	p := parts{payloads: payloads}
-	if p.stored, err = store.Parts(ctx, t, names...); err != nil {
-		return nil, err
+	if !t.Locked {
+		questions, entries = lastNumbers(t.Asked, shownAnswered, t.Open), lastNumbers(t.Entries, shownEntries, nil)
+		if payloads {
+			output = lastNumbers(t.Output, shownChunks, nil)
+		}
+		if err := p.read(ctx, store, t, questions, entries, output); err != nil {
+			return nil, err
+		}
 	}
 
 	d.Arguments = p.arguments()
 	for _, n := range questions {
 		d.Questions = append(d.Questions, p.question(n, slices.Contains(t.Open, n)))
 	}
-	for _, n := range steps {
+	for _, n := range entries {
 		if step, ok := p.step(n); ok {
 			d.Steps = append(d.Steps, step)
 		} else {
 			d.StepsDone--
 		}
 	}
-	if t.Status == taskstore.Failed {
+	d.Timeline, d.WaitingFor = p.timeline(t, entries, d.Questions), waitingFor(t, d.Task, d.Questions)
+	lines := p.output(output)
+	d.Output = lines[max(len(lines)-shownLines, 0):]
+	d.OutputCut = len(d.Output) > 0 && (len(output) < t.Output || len(d.Output) < len(lines))
+	if erred(t) {
 		d.Error = p.failure(t)
-	} else {
+	}
+	if t.Status != taskstore.Failed {
 		d.Result = p.payload(t.Outcome)
 	}
 	return d, nil
+}
+
+// read loads what a detail shows of those questions, journal entries and chunks of output.
+func (p *parts) read(ctx context.Context, store taskstore.TaskStore, t *taskstore.Task, questions, entries, output []int) (err error) {
+	named := func(name func(int) string, numbers []int) (names []string) {
+		for _, n := range numbers {
+			names = append(names, name(n))
+		}
+		return names
+	}
+	names := slices.Concat(named(taskstore.QuestionPart, questions), named(taskstore.EntryPart, entries))
+	if p.payloads {
+		names = slices.Concat(names, []string{taskstore.CallPart}, named(taskstore.AnswerPart, questions), named(taskstore.OutputPart, output))
+		for _, m := range t.History {
+			if m.Kind == taskstore.SignalCame {
+				names = append(names, m.Part)
+			}
+		}
+	}
+	if p.stored, err = store.Parts(ctx, t, names...); err != nil {
+		return err
+	}
+	bodies, err := store.Parts(ctx, t, named(taskstore.BodyPart, slices.DeleteFunc(slices.Clone(entries), func(n int) bool {
+		e, _ := p.entry(n)
+		return !e.InBody || !e.Failed && !p.payloads // the text of an error is no payload
+	}))...)
+	maps.Copy(p.stored, bodies)
+	return err
 }
 
 // lastNumbers returns the last count of 1 to n, and also, in order.
@@ -140,7 +170,7 @@ func (d *Detail) Facts() []Fact {
 		attempts += ", of which " + Number(d.Crashes) + " died with a node"
 	}
 	facts := []Fact{
-		{"Service", d.Service}, {"Owner", d.Owner}, {"Where", d.Where}, {"Attempts", attempts},
+		{"Service", d.Service}, {"Owner", d.OwnerName}, {"Where", d.Where}, {"Attempts", attempts},
 		{"Created", Time(d.CreatedAt) + ", " + d.Age.String() + " ago"},
 	}
 	if d.Error == nil {

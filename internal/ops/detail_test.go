@@ -19,7 +19,8 @@ func TestALongHistoryKeepsItsOpenQuestionsAndItsEnd(t *testing.T) {
 		changes = append(changes, seed.Ask(n, "Answered?"), seed.Answer(n), seed.Step(n-1, fmt.Sprint("step ", n-1)))
 	}
 	d := ok(ops.Describe(t.Context(), store, seed.Add(t, store, seed.Task{Changes: changes}), false))(t)
-	equal(t, "first question", d.Questions[0], ops.Question{Key: "q1", Open: true, Method: "elicitation/create", Message: "Still open?"})
+	equal(t, "first question", string(ok(json.Marshal(d.Questions[0]))(t)), `{"key":"q1","open":true,"method":"elicitation/create","message":"Still open?"}`)
+	equal(t, "the start of the timeline", []string{d.Timeline[1].Text, d.Timeline[2].Quote}, []string{"Some earlier events are left out", "Still open?"})
 	equal(t, "sizes", []int{len(d.Questions), d.Asked, len(d.Steps), d.StepsDone}, []int{11, 60, 50, 59})
 	equal(t, "last step", d.Steps[49], ops.Step{Number: 59, Name: "step 59"})
 }

@@ -1,12 +1,12 @@
-// Package ops answers an operator's questions about a store: what is in it, what
-// is stuck and why. The command and the admin page both show its answers.
+// Package ops answers an operator's questions about a store: what is failing, what is
+// stuck, and why. The command and the admin page both show its answers.
 //
 // It reads through [taskstore.TaskStore] alone. The JSON names are the output of
 // the command's --json.
 package ops
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,69 +22,83 @@ type Class string
 const (
 	Unfinished Class = "unfinished"
 	Stuck      Class = "stuck"
+	Queue      Class = "queued"
 	Finished   Class = "finished"
-	ToolError  Class = "tool_error" // completed, with a result that reports an error
+	Succeeded        = Class(taskstore.EndedWell)
+	ToolError        = Class(taskstore.EndedToolError) // completed, with a result that reports an error
+	Errors     Class = "errors"                        // failed, or a tool error
 )
 
 // Classes is every class.
 var Classes = []Class{
-	Unfinished, Stuck, Class(taskstore.Working), Class(taskstore.InputRequired),
-	Finished, Class(taskstore.Completed), ToolError, Class(taskstore.Failed), Class(taskstore.Cancelled),
+	Unfinished, Stuck, Queue, Class(taskstore.Working), Class(taskstore.InputRequired),
+	Finished, Class(taskstore.Completed), Succeeded, Errors, ToolError, Class(taskstore.Failed), Class(taskstore.Cancelled),
 }
 
-func (c Class) finished() bool { return slices.Index(Classes, c) >= slices.Index(Classes, Finished) }
+// endings has the classes of finished tasks.
+var endings = map[Class][]taskstore.Ending{
+	Finished:                   {taskstore.EndedWell, taskstore.EndedToolError, taskstore.EndedFailed, taskstore.EndedCancelled},
+	Class(taskstore.Completed): {taskstore.EndedWell, taskstore.EndedToolError},
+	Succeeded:                  {taskstore.EndedWell},
+	Errors:                     {taskstore.EndedToolError, taskstore.EndedFailed},
+	ToolError:                  {taskstore.EndedToolError},
+	Class(taskstore.Failed):    {taskstore.EndedFailed},
+	Class(taskstore.Cancelled): {taskstore.EndedCancelled},
+}
 
-func (c Class) has(t *Task) bool {
-	switch c {
-	case "", Unfinished, Finished: // told apart by which tasks are read
-		return true
-	case Stuck:
-		return t.Stuck != ""
-	case ToolError:
-		return t.ToolError
-	}
-	return Class(t.Status) == c
+// Finished reports whether c's tasks have finished.
+func (c Class) Finished() bool { return endings[c] != nil }
+
+// hasUnfinished reports whether c has t, which is unfinished.
+func (c Class) hasUnfinished(t *Task) bool {
+	return c == "" || c == Unfinished || c == Class(t.Status) || c == Stuck && t.Stuck != "" || c == Queue && t.Place == Queued
 }
 
 // FilterText is a filter as a person types it. An empty field selects everything.
 type FilterText struct {
-	Service, Owner, Tool, Status, OlderThan, NewerThan string
+	Service, Owner, Tool, Status string
+	Error                        string // an [ErrorGroup]'s key
+
+	// Each of these is an age or a time. Since and Until go by the finish, and leave unfinished
+	// tasks alone, so that no choice of period hides a stuck one.
+	OlderThan, NewerThan string
+	Since, Until         string
 }
 
 // A Filter selects tasks. The zero Filter selects all.
 type Filter struct {
-	service, tool        string
-	owner                taskstore.Owner
-	class                Class
-	olderThan, newerThan time.Duration
+	service, tool, errorKey            string
+	owner                              taskstore.Owner
+	class                              Class
+	olderThan, newerThan, since, until when
 }
 
 // Parse reads the filter, and says what is wrong with it.
 func (text FilterText) Parse() (Filter, error) {
 	f := Filter{service: strings.TrimSpace(text.Service), tool: strings.TrimSpace(text.Tool)}
-	errs := [5]error{taskstore.ValidateNames(f.service, f.tool)}
+	errs := [8]error{taskstore.ValidateNames(f.service, f.tool)}
 	f.owner, errs[1] = parseOwner(strings.TrimSpace(text.Owner))
 	f.class, errs[2] = ParseClass(text.Status)
-	f.olderThan, errs[3] = parseAge(text.OlderThan)
-	f.newerThan, errs[4] = parseAge(text.NewerThan)
-	if f.newerThan > 0 && f.newerThan <= f.olderThan {
+	f.errorKey, errs[3] = parseErrorKey(text.Error)
+	f.olderThan, errs[4] = parseWhen(text.OlderThan)
+	f.newerThan, errs[5] = parseWhen(text.NewerThan)
+	f.since, errs[6] = parseWhen(text.Since)
+	f.until, errs[7] = parseWhen(text.Until)
+	now := time.Now()
+	empty := func(from, to when) bool { return from != when{} && to != when{} && !from.at(now).Before(to.at(now)) }
+	switch {
+	case empty(f.newerThan, f.olderThan):
 		return f, fmt.Errorf("no task is both older than %s and newer than %s", text.OlderThan, text.NewerThan)
+	case empty(f.since, f.until):
+		return f, fmt.Errorf("no task has finished both since %s and before %s", text.Since, text.Until)
 	}
-	return f, errors.Join(errs[:]...)
+	return f, cmp.Or(errs[:]...)
 }
 
-// parseOwner takes a user's ID, or an owner as it is listed.
-func parseOwner(s string) (taskstore.Owner, error) {
-	if s == "" {
-		return taskstore.Owner{}, nil
-	}
-	if owner, err := taskstore.ParseOwner(s); err == nil {
-		return owner, nil
-	}
-	return taskstore.User(s)
-}
+// Class returns the class that f selects, or "".
+func (f Filter) Class() Class { return f.class }
 
-// ParseClass reads a status as it may have been typed. It returns "" for "".
+// ParseClass reads a class as a person types it. None is "".
 func ParseClass(s string) (Class, error) {
 	spelling := strings.NewReplacer("-", "_", " ", "_", "canceled", "cancelled")
 	c := Class(spelling.Replace(strings.ToLower(strings.TrimSpace(s))))
@@ -92,15 +106,6 @@ func ParseClass(s string) (Class, error) {
 		return "", fmt.Errorf("the status is not one of %v", Classes)
 	}
 	return c, nil
-}
-
-// ParseID reads a task's ID as it may have been pasted.
-func ParseID(s string) (string, error) {
-	id := strings.ToLower(strings.Trim(s[strings.LastIndex(s, "#")+1:], "\"' \t\r\n")) // a handle ends in one
-	if !taskstore.ValidID(id) {
-		return "", fmt.Errorf("that is not a task's ID, which is %d letters and digits", len(taskstore.IDAt(time.Time{})))
-	}
-	return id, nil
 }
 
 func (f Filter) oneOwner() bool { return f.owner != taskstore.Owner{} }
@@ -117,25 +122,27 @@ func (f Filter) scope() taskstore.Scope {
 	return taskstore.Everything()
 }
 
-// A selection is a filter at one moment, which turns ages into a range of IDs.
-type selection struct {
-	Filter
-	from, before string // before is "" if there is no such bound
-	unreadable   bool   // it includes the tasks that cannot be decoded
+// ids turns the bounds on creation into a range of IDs.
+func (f Filter) ids(now time.Time) (ids taskstore.IDRange) {
+	if f.olderThan != (when{}) {
+		ids.Before = taskstore.IDAt(f.olderThan.at(now))
+	}
+	if f.newerThan != (when{}) {
+		ids.After = taskstore.IDAt(f.newerThan.at(now))
+	}
+	return ids
 }
 
-func (f Filter) at(now time.Time) selection {
-	s := selection{Filter: f}
-	if f.olderThan > 0 {
-		s.before = taskstore.IDAt(now.Add(-f.olderThan))
-	}
-	if f.newerThan > 0 {
-		s.from = taskstore.IDAt(now.Add(-f.newerThan))
-	}
-	return s
+// oldest and finished are f as the store's queries. They leave out its class and error, since
+// the counts are by those.
+func (f Filter) oldest(now time.Time) taskstore.Oldest {
+	return taskstore.Oldest{Tool: f.tool, IDs: f.ids(now)}
 }
 
-// has leaves out the class, since counts are by class.
-func (s selection) has(t *taskstore.Task) bool {
-	return s.scope().Contains(t) && (s.tool == "" || t.Tool == s.tool) && t.ID >= s.from && (s.before == "" || t.ID < s.before)
+func (f Filter) finished(now time.Time) taskstore.Finished {
+	q := taskstore.Finished{Tool: f.tool, IDs: f.ids(now), Since: f.since.at(now), Until: f.until.at(now)}
+	if created := f.newerThan.at(now); created.After(q.Since) {
+		q.Since = created // no task finishes before it is created, and this bound is indexed
+	}
+	return q
 }

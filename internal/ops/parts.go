@@ -2,6 +2,7 @@ package ops
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 
 	"github.com/mcptasks/mcptasks/internal/record"
@@ -49,37 +50,66 @@ func (p parts) question(n int, open bool) Question {
 		form.Message = unreadable
 	}
 	return Question{
-		Key: wire.QuestionKey(n), Open: open, Method: request.Method, Message: form.Message,
+		number: n, Key: wire.QuestionKey(n), Open: open, Method: request.Method, Message: form.Message,
 		Params: p.payload(request.Params), Answer: p.payload(p.stored[taskstore.AnswerPart(n)]),
 	}
 }
 
+// entry returns a journal entry, with its value if that was read. A damaged one is given as a step.
+func (p parts) entry(n int) (_ *record.Entry, value []byte) {
+	e, err := record.DecodeEntry(p.stored[taskstore.EntryPart(n)])
+	switch {
+	case err != nil:
+		return &record.Entry{Step: unreadable}, nil
+	case e.InBody:
+		return e, p.stored[taskstore.BodyPart(n)]
+	}
+	return e, e.Value
+}
+
 // step reports false for a journal entry that is about no step.
 func (p parts) step(n int) (_ Step, ok bool) {
-	e, err := record.DecodeEntry(p.stored[taskstore.EntryPart(n)])
-	if err != nil {
-		return Step{Number: n, Name: unreadable}, true
-	}
-	value := []byte(e.Value)
-	if e.InBody {
-		value = p.stored[taskstore.BodyPart(n)]
-	}
-	if e.Failed && p.payloads {
-		if failure, err := record.DecodeFailure(value); err == nil {
-			value, _ = json.Marshal(failure.Text) // cannot fail
-		}
+	e, value := p.entry(n)
+	if e.Failed {
+		value, _ = json.Marshal(failureText(value)) // cannot fail
 	}
 	return Step{Number: n, Name: e.Step, Failed: e.Failed, Result: p.payload(value)}, e.IsStep()
 }
 
-// failure takes the message from the header, where it is cut to a readable length.
-func (p parts) failure(t *taskstore.Task) *Failure {
-	var sent struct {
-		Code int64           `json:"code"`
-		Data json.RawMessage `json:"data"`
+func failureText(stored []byte) string {
+	failure, err := record.DecodeFailure(stored)
+	if err != nil {
+		return unreadable
 	}
-	_ = json.Unmarshal(t.Outcome, &sent) // a task that the library failed has no outcome
-	return &Failure{sent.Code, t.Message, p.payload(sent.Data)}
+	return record.Abridge(failure.Text, taskstore.MaxMessage)
+}
+
+// shownError is the most bytes of a task's error that are shown.
+const shownError = 64 << 10
+
+// failure takes the text from the outcome, since the header may have only a part of it.
+func (p parts) failure(t *taskstore.Task) *Failure {
+	var sent Failure
+	if t.ToolError {
+		sent.Message = record.ErrorText(t.Outcome)
+	} else {
+		_ = json.Unmarshal(t.Outcome, &sent) // a task that the library failed has no outcome
+	}
+	return &Failure{sent.Code, record.Abridge(cmp.Or(sent.Message, message(t)), shownError), p.payload(sent.Data)}
+}
+
+// output returns the lines of those chunks.
+func (p parts) output(chunks []int) (lines []string) {
+	for _, n := range chunks {
+		chunk, err := record.DecodeOutput(p.stored[taskstore.OutputPart(n)])
+		if err != nil {
+			lines = append(lines, unreadable)
+		}
+		for _, stretch := range chunk {
+			lines = append(lines, stretch.Text...)
+		}
+	}
+	return lines
 }
 
 // Pretty indents a payload for people.

@@ -3,7 +3,6 @@ package ops
 import (
 	"context"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -23,19 +22,20 @@ type Purge struct {
 	Tasks      int `json:"tasks"`
 	Unfinished int `json:"unfinished"`
 
-	store     taskstore.TaskStore
-	selection selection
-	ids       []string // descending
+	store   taskstore.TaskStore
+	filter  Filter
+	created taskstore.IDRange
+	ids     []string // descending
 }
 
-// PlanPurge finds every task that f selects, with no window, and those past their
+// PlanPurge finds every task that f selects, however many, and those past their
 // retention or unreadable too. With an age to be older than, that is the tasks that
 // finished so long ago, and never an unfinished one. A damaged task counts as finished.
 func PlanPurge(ctx context.Context, store taskstore.TaskStore, f Filter) (*Purge, error) {
-	p := &Purge{store: store, selection: f.at(time.Now())}
-	p.selection.unreadable = true
-	err := p.selection.scan(ctx, store, "", math.MaxInt, func(t *taskstore.Task) bool {
-		if p.selection.has(t) && (f.olderThan == 0 || t.Finished() && t.ReadAt.Sub(t.UpdatedAt) >= f.olderThan) {
+	p := &Purge{store: store, filter: f, created: f.ids(time.Now())}
+	err := p.scan(ctx, p.created.Before, func(t *taskstore.Task) bool {
+		oldEnough := f.olderThan == when{} || t.Finished() && !t.UpdatedAt.After(f.olderThan.at(t.ReadAt))
+		if oldEnough && f.scope().Contains(t) && (f.tool == "" || t.Tool == f.tool) {
 			p.ids = append(p.ids, t.ID)
 			if p.Tasks++; !t.Finished() {
 				p.Unfinished++
@@ -44,6 +44,22 @@ func PlanPurge(ctx context.Context, store taskstore.TaskStore, f Filter) (*Purge
 		return true
 	})
 	return p, err
+}
+
+// scan visits the tasks with IDs below before, newest first, until visit returns false. The
+// store is asked only for what an index gives it in order.
+func (p *Purge) scan(ctx context.Context, before string, visit func(*taskstore.Task) bool) error {
+	scope := taskstore.Everything()
+	if p.filter.oneOwner() {
+		scope = p.filter.scope()
+	}
+	for size := 128; ; size = min(4*size, scanBatch) {
+		tasks, err := p.store.List(ctx, scope, taskstore.Newest{Before: before, PastRetention: true, Unreadable: true}, size)
+		if err != nil || slices.ContainsFunc(tasks, func(t *taskstore.Task) bool { return t.ID < p.created.After || !visit(t) }) || len(tasks) < size {
+			return err
+		}
+		before = tasks[size-1].ID
+	}
 }
 
 // Run deletes the tasks with their parts, and says how many, also with an error.
@@ -69,7 +85,7 @@ func (p *Purge) deleteAll(ctx context.Context, ids []string) (deleted int, err e
 		n := 0
 		// Smaller deletes get under a statement timeout.
 		err := bisect.Do(ids, func(ids []string) error {
-			some, err := p.store.Delete(ctx, p.selection.scope(), ids...)
+			some, err := p.store.Delete(ctx, p.filter.scope(), ids...)
 			n += some
 			return err
 		})
@@ -88,7 +104,7 @@ func (p *Purge) deleteAll(ctx context.Context, ids []string) (deleted int, err e
 
 // remaining lists, since Get does not find a task that is past its retention.
 func (p *Purge) remaining(ctx context.Context, ids []string) (left []string, err error) {
-	err = p.selection.scan(ctx, p.store, ids[0]+"0", math.MaxInt, func(t *taskstore.Task) bool {
+	err = p.scan(ctx, ids[0]+"0", func(t *taskstore.Task) bool {
 		if slices.Contains(ids, t.ID) {
 			left = append(left, t.ID)
 		}

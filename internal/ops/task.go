@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/mcptasks/mcptasks/internal/runner"
@@ -21,7 +20,7 @@ type Place string
 const (
 	Running   Place = "running"
 	Queued    Place = "queued"
-	Waiting   Place = "waiting" // for an answer
+	Waiting   Place = "waiting" // for an answer, a signal or a time
 	HandedOff Place = "handed_off"
 )
 
@@ -29,7 +28,8 @@ const (
 type Task struct {
 	ID        string           `json:"id"`
 	Service   string           `json:"service"`
-	Owner     string           `json:"owner"`
+	Owner     string           `json:"owner"`     // as it is stored
+	OwnerName string           `json:"ownerName"` // as people write it
 	Tool      string           `json:"tool"`
 	Status    taskstore.Status `json:"status"`
 	ToolError bool             `json:"toolError,omitempty"`
@@ -44,6 +44,9 @@ type Task struct {
 	Idle      Millis    `json:"idleMs"` // since it last changed
 	Took      Millis    `json:"tookMs,omitempty"`
 
+	FinishedAt time.Time `json:"finishedAt,omitzero"`
+	position   taskstore.Position
+
 	Attempts int `json:"attempts"`
 	Crashes  int `json:"crashes"`
 
@@ -56,15 +59,17 @@ type Task struct {
 }
 
 // Finished reports whether t has ended.
-func (t *Task) Finished() bool { return t.Place == "" }
+func (t *Task) Finished() bool { return !t.FinishedAt.IsZero() }
 
-// Class is t's status, or [Stuck] or [ToolError] where that says more.
+// Class is t's status, or [Stuck], [ToolError] or [Succeeded] where that says more.
 func (t *Task) Class() Class {
 	switch {
 	case t.Stuck != "":
 		return Stuck
 	case t.ToolError:
 		return ToolError
+	case t.Status == taskstore.Completed:
+		return Succeeded
 	}
 	return Class(t.Status)
 }
@@ -74,62 +79,36 @@ func (t *Task) Remark() string {
 	if t.Finished() {
 		return t.Message
 	}
-	return strings.TrimSpace(Progress(t.Progress, t.Total) + " " + t.Message)
+	return Remark(t.Progress, t.Total, t.Message)
 }
 
-// A Node is a live node.
-type Node struct {
-	ID        string    `json:"id"`
-	Service   string    `json:"service"`
-	Tools     []string  `json:"tools"`
-	RenewedAt time.Time `json:"renewedAt"`
-	Holds     int       `json:"holds"` // of the tasks that were counted
-}
-
-type serviceTool struct{ service, tool string }
-
-// A cluster is the live nodes.
-type cluster struct {
-	nodes    []taskstore.Node
-	live     map[string]bool
-	withTool map[serviceTool]int
-}
-
-// readCluster must follow the reading of tasks, or one on a node that has just
-// started would look abandoned.
-func readCluster(ctx context.Context, store taskstore.TaskStore, scope taskstore.Scope) (*cluster, error) {
-	nodes, err := store.Nodes(ctx, scope)
-	nodes = slices.DeleteFunc(slices.Clone(nodes), func(n taskstore.Node) bool { return n.IsHookRecord() })
-	c := &cluster{nodes: nodes, live: map[string]bool{}, withTool: map[serviceTool]int{}}
-	for _, n := range nodes {
-		c.live[n.ID] = true
-		for _, tool := range n.Tools {
-			c.withTool[serviceTool{n.Service, tool}]++
-		}
-	}
-	return c, err
-}
-
-func (c *cluster) explain(t *taskstore.Task) *Task {
+// summarize is all that there is to say of a finished task.
+func summarize(t *taskstore.Task) *Task {
 	view := &Task{
-		ID: t.ID, Service: t.Service, Owner: t.Owner.String(), Tool: t.Tool, Status: t.Status, ToolError: t.ToolError,
-		Message: t.Message, Progress: t.Progress, Total: t.Total,
+		ID: t.ID, Service: t.Service, Owner: t.Owner.String(), OwnerName: ownerName(t.Owner), Tool: t.Tool, Status: t.Status, ToolError: t.ToolError,
+		Message: message(t), Progress: t.Progress, Total: t.Total,
 		CreatedAt: t.CreatedAt.UTC(), UpdatedAt: t.UpdatedAt.UTC(), ExpiresAt: t.ExpiresAt.UTC(),
 		Age: millis(t.ReadAt.Sub(t.CreatedAt)), Idle: millis(t.ReadAt.Sub(t.UpdatedAt)),
 		Attempts: t.Attempt, Crashes: t.Crashes, Node: t.Node,
 	}
 	if t.Finished() {
-		view.Took = millis(t.UpdatedAt.Sub(t.CreatedAt))
-		return view
+		view.FinishedAt, view.Took, view.position = view.UpdatedAt, millis(t.UpdatedAt.Sub(t.CreatedAt)), t.Position()
 	}
-	view.Place, view.Where = c.locate(t)
-	view.Stuck = c.obstacle(t)
+	return view
+}
+
+func (c *cluster) explain(t *taskstore.Task) *Task {
+	view := summarize(t)
+	if !t.Finished() {
+		view.Place, view.Where = c.locate(t)
+		view.Stuck = c.obstacle(t)
+	}
 	return view
 }
 
 func (c *cluster) locate(t *taskstore.Task) (Place, string) {
 	node := func() string {
-		if c.live[t.Node] {
+		if c.isLive(t.Node) {
 			return "live node " + t.Node
 		}
 		return "dead node " + t.Node
@@ -145,7 +124,8 @@ func (c *cluster) locate(t *taskstore.Task) (Place, string) {
 	answers := func() string { return "waiting for " + Count(len(t.Open), "answer") }
 	switch {
 	case len(t.Waits) > 0 && (t.Suspended && t.RunAt.After(t.ReadAt) || t.Node != "" && len(t.Open) == 0):
-		return Waiting, describeWait(t)
+		first := slices.MinFunc(t.Waits, func(a, b taskstore.Wait) int { return cmp.Compare(a.Until, b.Until) })
+		return Waiting, describeWait(first, t.ReadAt)
 	case t.LimitKey != "" && t.Attempt == 0 && !t.RunAt.After(t.ReadAt):
 		return Queued, "queued for " + Duration(t.ReadAt.Sub(t.RunAt)) + ", under a limit of " + Number(t.Limit) + " at once; " + able()
 	case t.Reserved() && t.RunAt.After(t.ReadAt):
@@ -156,7 +136,7 @@ func (c *cluster) locate(t *taskstore.Task) (Place, string) {
 		return Queued, "its outside work has ended, and a node must finish it; " + able()
 	case t.Node != "" && len(t.Open) > 0:
 		return Waiting, answers() + " on " + node()
-	case t.Node != "" && c.live[t.Node]:
+	case t.Node != "" && c.isLive(t.Node):
 		return Running, "running on " + node()
 	case t.Node != "":
 		return Running, "held by " + node()
@@ -170,29 +150,14 @@ func (c *cluster) locate(t *taskstore.Task) (Place, string) {
 	return HandedOff, "handed off to outside work"
 }
 
-// describeWait names the wait that ends first.
-func describeWait(t *taskstore.Task) string {
-	first := slices.MinFunc(t.Waits, func(a, b taskstore.Wait) int { return cmp.Compare(a.Until, b.Until) })
-	left := Duration(max(time.UnixMilli(first.Until).Sub(t.ReadAt), 0))
-	if first.Signal {
-		return fmt.Sprintf("waiting up to %s for the signal %q", left, first.Name)
+func describeWait(wait taskstore.Wait, now time.Time) string {
+	left := Duration(max(time.UnixMilli(wait.Until).Sub(now), 0))
+	if wait.Signal {
+		return fmt.Sprintf("waiting up to %s for the signal %q", left, wait.Name)
+	} else if step, retry := retryOf(wait.Name); retry {
+		return fmt.Sprintf("waiting %s to retry step %q", left, step)
 	}
-	return fmt.Sprintf("sleeping for %s in %q", left, first.Name)
-}
-
-// sweepGrace is how long past its maximum age a task may await a healthy sweep.
-const sweepGrace = 5 * time.Minute
-
-func (c *cluster) obstacle(t *taskstore.Task) string {
-	switch {
-	case t.Node != "" && !c.live[t.Node]:
-		return fmt.Sprintf("node %s has stopped renewing its lease; a live node of %s will re-run or fail its tasks", t.Node, t.Service)
-	case (t.Queued() || t.Parked) && c.withTool[serviceTool{t.Service, t.Tool}]+c.withTool[serviceTool{t.Service, runner.AnyTool}] == 0:
-		return fmt.Sprintf("no live node of %s has the tool %s; start one, or cancel", t.Service, t.Tool)
-	case t.ReadAt.Sub(t.ExpiresAt) > sweepGrace:
-		return fmt.Sprintf("past the maximum age, and no node of %s is sweeping; start one, or cancel", t.Service)
-	}
-	return ""
+	return fmt.Sprintf("sleeping for %s in %q", left, wait.Name)
 }
 
 // Cancel cancels any owner's task. One that has finished already is returned with
@@ -201,11 +166,11 @@ func Cancel(ctx context.Context, store taskstore.TaskStore, id string) (*Task, e
 	t, err := service.CancelAsOperator(ctx, store, id)
 	if errors.Is(err, taskstore.ErrFinished) {
 		if t, err = store.Get(ctx, taskstore.Everything(), id); err == nil {
-			return new(cluster).explain(t), taskstore.ErrFinished
+			return summarize(t), taskstore.ErrFinished
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	return new(cluster).explain(t), nil
+	return summarize(t), nil
 }

@@ -1,35 +1,14 @@
 package ops
 
 import (
-	"errors"
 	"fmt"
-	"regexp"
+	"math"
 	"strconv"
 	"strings"
 	"time"
 )
 
 const day = 24 * time.Hour
-
-var leadingDays = regexp.MustCompile(`^(\d{1,5})d`)
-
-// parseAge reads a Go duration that may start with whole days.
-func parseAge(s string) (time.Duration, error) {
-	rest := strings.ToLower(strings.Join(strings.Fields(s), ""))
-	if rest == "" {
-		return 0, nil
-	}
-	days := 0
-	if m := leadingDays.FindStringSubmatch(rest); m != nil {
-		days, _ = strconv.Atoi(m[1])
-		rest = "0s" + rest[len(m[0]):]
-	}
-	d, err := time.ParseDuration(rest)
-	if d += time.Duration(days) * day; err != nil || d <= 0 {
-		return 0, errors.New("an age must be a positive time such as 90s, 15m, 2h or 7d")
-	}
-	return d, nil
-}
 
 // Duration words d to two figures or so: 40ms, 1.5s, 12m, 3h20m, 2d4h.
 func Duration(d time.Duration) string {
@@ -59,12 +38,21 @@ func Duration(d time.Duration) string {
 func Time(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
 
 // Number words n with separators: 12,345.
-func Number(n int) string {
-	digits := strconv.Itoa(n)
-	for i := len(digits) - 3; i > 0; i -= 3 {
-		digits = digits[:i] + "," + digits[i:]
+func Number(n int) string { return decimal(float64(n)) }
+
+// decimal words f with separators, at most two places, and no exponent.
+func decimal(f float64) string {
+	if math.Abs(f) >= 1e18 {
+		return "over a quintillion"
 	}
-	return digits
+	whole, places, _ := strings.Cut(strconv.FormatFloat(math.Abs(f), 'f', 2, 64), ".")
+	for i := len(whole) - 3; i > 0; i -= 3 {
+		whole = whole[:i] + "," + whole[i:]
+	}
+	if f < 0 {
+		whole = "-" + whole
+	}
+	return strings.TrimSuffix(whole+"."+strings.TrimRight(places, "0"), ".")
 }
 
 // Count words n of a regular noun: 1 task, 2 tasks.
@@ -75,15 +63,29 @@ func Count(n int, noun string) string {
 	return Number(n) + " " + noun
 }
 
-// Progress words how far a task has come, or is "" if it has not said.
+// Progress words how far a task has come, or is "" if it has not said. Only all of it is 100%.
 func Progress(done, total float64) string {
 	switch {
-	case total > 0:
-		return fmt.Sprintf("%.0f%%", 100*done/total)
-	case done != 0:
-		return strconv.FormatFloat(done, 'g', 10, 64)
+	case total <= 0 && done == 0:
+		return ""
+	case total <= 0:
+		return decimal(done) + " done"
+	case done < 0 || done > total:
+		return decimal(done) + " of " + decimal(total)
+	case done == total:
+		return "100%"
 	}
-	return ""
+	const slack = 1e-9 // 0.29 of 1 is a little under 29%
+	return fmt.Sprintf("%d%%", min(int(done/total*100+slack), 99))
+}
+
+// Remark words a task's progress and its status message.
+func Remark(done, total float64, message string) string {
+	progress := Progress(done, total)
+	if progress != "" && message != "" {
+		return progress + " · " + message
+	}
+	return progress + message
 }
 
 // Millis is a duration that JSON shows in milliseconds.

@@ -125,8 +125,11 @@ func Complete(by taskstore.Holder) taskstore.Change {
 }
 
 // ToolError ends a task with a result that reports an error.
-func ToolError(by taskstore.Holder) taskstore.Change {
-	return taskstore.Complete{By: by, ToolError: true, Result: sprintJSON(`{"isError":true,"content":[{"type":"text","text":%s}]}`, Secret)}
+func ToolError(text string) Change {
+	return func(by taskstore.Holder) taskstore.Change {
+		result := sprintJSON(`{"isError":true,"content":[{"type":"text","text":%s}],"structuredContent":%s}`, text, Secret)
+		return taskstore.Complete{By: by, ToolError: true, ErrorText: text, Result: result}
+	}
 }
 
 // Fail ends a task with a protocol error.

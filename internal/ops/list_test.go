@@ -2,13 +2,17 @@ package ops_test
 
 import (
 	"context"
+	"math/rand/v2"
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/mcptasks/mcptasks/internal/ops"
 	seed "github.com/mcptasks/mcptasks/internal/ops/opstest"
@@ -22,7 +26,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 func eachStore(t *testing.T, test func(*testing.T, taskstore.TaskStore)) {
 	t.Run("memory", func(t *testing.T) { test(t, memstore.New()) })
-	testdb.Each(t, []testdb.Database{testdb.SQLite, testdb.Postgres}, func(t *testing.T, d testdb.Database) {
+	testdb.Each(t, testdb.Dialects, func(t *testing.T, d testdb.Database) {
 		store, _ := seed.Open(t, d)
 		test(t, store)
 	})
@@ -111,7 +115,7 @@ func TestFiltersAndPages(t *testing.T) {
 			{Changes: done},
 			{User: "bob", Changes: seed.Do(seed.Park("?"))},
 			{User: "bob", Service: "other", Changes: seed.Do(seed.Fail("no"))},
-			{Tool: "old", Changes: seed.Do(seed.ToolError)},
+			{Tool: "old", Changes: seed.Do(seed.ToolError("no"))},
 			{User: "a b@c"},
 			{Changes: seed.Do(seed.Just(taskstore.Cancel{}))},
 			{User: "bob", Changes: done},
@@ -128,6 +132,11 @@ func TestFiltersAndPages(t *testing.T) {
 			{Status: "finished"}:                    "hgedb",
 			{Status: "completed"}:                   "heb",
 			{Status: "tool error"}:                  "e",
+			{Status: "succeeded"}:                   "hb",
+			{Status: "errors"}:                      "ed",
+			{Status: "queued"}:                      "a",
+			{Until: "1h"}:                           "acf",
+			{Since: "1h", Owner: "bob"}:             "chd",
 			{Status: "failed"}:                      "d",
 			{Status: "canceled"}:                    "g",
 			{Service: "other"}:                      "d",
@@ -141,10 +150,13 @@ func TestFiltersAndPages(t *testing.T) {
 			{NewerThan: "3d 1h"}:                    "fhg",
 			{OlderThan: "60h", NewerThan: "6d1.5h"}: "cfed",
 		} {
-			for _, size := range [][2]int{{100, 100}, {100, 1}, {3, 2}, {3, 3}} {
-				got := ""
+			for _, size := range [][2]int{{100, 100}, {100, 1}, {1, 2}, {3, 3}} {
+				got, want := "", want
 				for _, id := range listAll(t, store, text, size[0], size[1]) {
 					got += names[id]
+				}
+				if text.Status == "" && size[1] < 100 { // pages have those that have just finished among the unfinished
+					got, want = sorted(got), sorted(want)
 				}
 				if got != want {
 					t.Errorf("%+v with window and limit %v lists %q, want %q", text, size, got, want)
@@ -152,6 +164,13 @@ func TestFiltersAndPages(t *testing.T) {
 			}
 		}
 	})
+}
+
+func sorted(s string) string { return string(slices.Sorted(slices.Values([]rune(s)))) }
+
+func survey(t *testing.T, store taskstore.TaskStore, text ops.FilterText, window int) *ops.Survey {
+	t.Helper()
+	return ops.NewSurvey(store, ok(text.Parse())(t), window)
 }
 
 // A meter counts the tasks that are read from a real store.
@@ -166,50 +185,76 @@ func (m *meter) List(ctx context.Context, s taskstore.Scope, q taskstore.Query, 
 	return tasks, err
 }
 
-func TestWindowBoundsTheWorkAndHidesNothingSilently(t *testing.T) {
+func TestTheStoreDoesTheFiltering(t *testing.T) {
 	eachStore(t, func(t *testing.T, store taskstore.TaskStore) {
-		const newer, window = 600, 100
-		stuck := seed.Add(t, store, seed.Task{Queued: true, Age: 48 * time.Hour})
-		failed := seed.Add(t, store, seed.Task{Age: 24 * time.Hour, Changes: seed.Do(seed.Fail("no"))})
-		seed.Fill(t, store, newer, func(int) seed.Task { return seed.Task{Changes: seed.Do(seed.Complete)} })
-
-		for _, text := range []ops.FilterText{{}, {Status: "stuck"}, {Status: "working", Tool: "deploy"}, {OlderThan: "1h"}} {
-			list := ok(ops.NewSurvey(store, ok(text.Parse())(t), window).List(t.Context(), ops.Cursor{}, 5))(t)
-			equal(t, "the first task", list.Tasks[0].ID, stuck)
+		failed := seed.Add(t, store, seed.Task{Tool: "rare", User: "bob", Service: "other", Changes: seed.Do(seed.Fail("no"))})
+		seed.Fill(t, store, 600, func(int) seed.Task { return seed.Task{Changes: seed.Do(seed.Complete)} })
+		for _, text := range []ops.FilterText{{Status: "failed"}, {Status: "errors"}, {Tool: "rare"}, {Owner: "bob"}, {Service: "other"}} {
+			m := &meter{TaskStore: store}
+			equal(t, "found beyond the window", listAll(t, m, text, 10, 5), []string{failed})
+			equal(t, "tasks read", m.read, 1)
 		}
-
-		m := &meter{TaskStore: store}
-		list := ok(ops.NewSurvey(m, ok(ops.FilterText{Status: "failed"}.Parse())(t), window).List(t.Context(), ops.Cursor{}, 5))(t)
-		if len(list.Tasks) != 0 || !list.FinishedCut || list.Next.IsZero() || list.ReadBackTo.IsZero() || m.read > window+1 {
-			t.Errorf("a search beyond the window read %d tasks and gave %+v", m.read, list)
-		}
-		equal(t, "continued search", listAll(t, store, ops.FilterText{Status: "failed"}, window, 5), []string{failed})
-
-		finished := 0
-		for from, more := (ops.Cursor{}), true; more; {
-			stats := ok(ops.NewSurvey(store, ops.Filter{}, window).Stats(t.Context(), from))(t)
-			from, more = stats.Next, !stats.Next.IsZero()
-			equal(t, "cut, and marked so", []bool{stats.FinishedCut, strings.HasSuffix(stats.Count(ops.Finished), "+")}, []bool{more, more})
-			equal(t, "stuck", stats.Count(ops.Stuck), "1")
-			for _, b := range stats.Recent {
-				finished += b.Finished
-			}
-		}
-		equal(t, "finished tasks in all windows' charts", finished, newer+1)
-
-		whole := ok(ops.NewSurvey(store, ops.Filter{}, newer+2).Stats(t.Context(), ops.Cursor{}))(t)
-		equal(t, "a window that just fits", whole.Count("completed"), "600")
 	})
 }
 
-func TestTooManyUnfinishedTasksAreReported(t *testing.T) {
+func TestEachTaskComesOnceWhileTasksFinish(t *testing.T) {
 	eachStore(t, func(t *testing.T, store taskstore.TaskStore) {
-		seed.Fill(t, store, 4, func(int) seed.Task { return seed.Task{} })
-		for window, want := range map[int]string{3: "3+", 4: "4"} {
-			survey := ops.NewSurvey(store, ops.Filter{}, window)
-			equal(t, "count", ok(survey.Stats(t.Context(), ops.Cursor{}))(t).Count(ops.Unfinished), want)
-			equal(t, "cut", ok(survey.List(t.Context(), ops.Cursor{}, 10))(t).UnfinishedCut, window == 3)
+		const tasks = 120
+		seed.Fill(t, store, tasks, func(int) seed.Task { return seed.Task{} })
+		ids := listAll(t, store, ops.FilterText{}, 1000, 1000)
+		equal(t, "tasks", len(ids), tasks)
+		var finishing errgroup.Group
+		var done atomic.Bool
+		finishing.Go(func() error {
+			defer done.Store(true)
+			for _, i := range rand.New(rand.NewPCG(1, 2)).Perm(tasks) {
+				if _, err := store.Update(t.Context(), taskstore.Everything(), ids[i], taskstore.Cancel{}); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		for last := false; !last && !t.Failed(); {
+			last = done.Load()
+			for _, limit := range []int{1000, 25} {
+				equal(t, "the list", slices.Sorted(slices.Values(listAll(t, store, ops.FilterText{}, 1000, limit))), ids)
+			}
+			counts := ok(survey(t, store, ops.FilterText{}, 1000).Stats(t.Context(), ops.Cursor{}))(t).Counts
+			equal(t, "the count", counts[ops.Unfinished]+counts[ops.Finished], tasks)
 		}
+		equal(t, "the error of a cancel", finishing.Wait(), nil)
+	})
+}
+
+func TestWhatAWindowLeavesOutIsSaidAndCanBeReached(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := memstore.New()
+		seed.Renew(t, store, seed.LiveNode, "deploy")
+		for i := range 30 {
+			seed.Add(t, store, seed.Task{Changes: after(time.Duration(i%2)*time.Second, seed.Fail([]string{"rare", "common"}[min(i, 1)]))})
+			seed.Add(t, store, seed.Task{})
+		}
+		time.Sleep(time.Minute)
+		stuck := seed.Add(t, store, seed.Task{Node: "gone"})
+
+		finished, key := 0, ""
+		for from, more := (ops.Cursor{}), true; more; {
+			stats := ok(survey(t, store, ops.FilterText{}, 7).Stats(t.Context(), from))(t)
+			equal(t, "unfinished", stats.Count(ops.Unfinished), "7+")
+			covered := ops.FilterText{Status: "failed", Since: ops.Stamp(stats.Since), Until: ops.Stamp(stats.Until)}
+			equal(t, "the tasks of the period that is covered", len(listAll(t, store, covered, 7, 5)), stats.Counts[ops.Errors])
+			from, more = stats.Next, !stats.Next.IsZero()
+			equal(t, "cut, and marked so", []bool{stats.FinishedCut, strings.HasSuffix(stats.Count(ops.Finished), "+")}, []bool{more, more})
+			finished, key = finished+stats.Counts[ops.Finished], stats.Tools[0].CommonErrors[len(stats.Tools[0].CommonErrors)-1].Key
+		}
+		equal(t, "finished tasks in all periods", finished, 30)
+
+		for _, text := range []ops.FilterText{{Status: "stuck"}, {Error: key}} {
+			first := ok(survey(t, store, text, 7).List(t.Context(), ops.Cursor{}, 5))(t)
+			equal(t, "the first page", first.Note(), "The search stopped after 7 tasks.")
+			equal(t, "found in the end", len(listAll(t, store, text, 7, 5)), 1)
+		}
+		equal(t, "stuck", listAll(t, store, ops.FilterText{Status: "stuck"}, 7, 5), []string{stuck})
 	})
 }
 
@@ -222,6 +267,9 @@ func TestBadFiltersAreRefused(t *testing.T) {
 		{OlderThan: "1d-1h"}:                "such as",
 		{OlderThan: "1.5d"}:                 "such as",
 		{OlderThan: "99999d2000000h"}:       "such as",
+		{Since: "1h", Until: "2h"}:          "no task has finished both",
+		{Since: "2026-13-01"}:               "such as",
+		{Error: "timeout"}:                  "key",
 		{OlderThan: "2h", NewerThan: "1h"}:  "no task is both",
 		{Tool: "a\x00"}:                     "printable",
 		{Owner: strings.Repeat("x", 1<<20)}: "512",
@@ -230,7 +278,7 @@ func TestBadFiltersAreRefused(t *testing.T) {
 			t.Errorf("%.80v: got %v, want %q", text, err, want)
 		}
 	}
-	if i := slices.IndexFunc([]string{"x", "f", "u-", "f-zz", "g-" + taskstore.NewID()}, func(s string) bool {
+	if i := slices.IndexFunc([]string{"x", "f", "u-", "f-zz", "f-1-zz", "u-01-", "g-" + taskstore.NewID()}, func(s string) bool {
 		_, err := ops.ParseCursor(s)
 		return err == nil
 	}); i >= 0 {
