@@ -96,7 +96,7 @@ func TestFindWhatIsStuckAndCancelIt(t *testing.T) {
 
 		sh.run(exitOK, "stats").prints("node gone has stopped", seed.LiveNode, "100%", "Disk full").hides("cover only")
 		sh.run(exitOK, "list", "--limit", "2").prints(stuck, "stuck", "dead node gone").says("Continue with --cursor")
-		sh.run(exitOK, "list", "--tool", "exp").prints("No tasks").says("Did you mean --tool 'export'?")
+		sh.run(exitOK, "list", "--tool", "exp").prints("No tasks").says("Did you mean --tool export?")
 		sh.run(exitOK, "stats", "--window", "5").says("cover only the last", "--cursor f-")
 		stats := sh.json("stats", "--window", "5")
 		equal(t, stats.Get("[counts.stuck,counts.completed,finishedCut,stuck.0.oldest.id]").Raw, fmt.Sprintf(`[1,5,true,%q]`, stuck))
