@@ -11,6 +11,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/tailscale/hujson"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -78,14 +79,29 @@ func parseArguments(data []byte) (json.RawMessage, error) {
 	if len(bytes.TrimSpace(data)) == 0 { // as from a program that failed
 		return nil, errors.New("it is empty; write {} for no arguments")
 	}
-	var arguments json.RawMessage
-	err = json.Unmarshal(data, &arguments)
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return nil, fmt.Errorf("line %d: %w (JSON has straight double quotes, and no comments or trailing commas)",
-			1+bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n")), err)
+	if !json.Valid(data) {
+		if data, err = standardize(data); err != nil {
+			return nil, err
+		}
 	}
-	if err == nil && arguments[0] != '{' {
-		err = errors.New("it does not start with {")
+	if data = bytes.TrimSpace(data); data[0] != '{' {
+		return nil, errors.New("it does not start with {")
 	}
-	return arguments, err
+	return data, nil
+}
+
+// standardize removes comments and trailing commas, or says where the text is not JSON.
+func standardize(data []byte) ([]byte, error) {
+	const maxBrackets = 200_000 // the parser recurses into each
+	if bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")) > maxBrackets {
+		return nil, fmt.Errorf("with over %d objects and lists, it must be strict JSON: %w", maxBrackets, json.Unmarshal(data, new(json.RawMessage)))
+	}
+	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("```")) {
+		return nil, errors.New("it is in a Markdown fence; remove the lines that start with ```")
+	}
+	data, err := hujson.Standardize(append(data, '\n')) // which ends a last comment
+	if err != nil {
+		return nil, fmt.Errorf("%s (JSON puts names and text in straight double quotes)", strings.TrimPrefix(err.Error(), "hujson: "))
+	}
+	return data, nil
 }

@@ -206,7 +206,7 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 		"--owner is empty":     {"purge", "--yes", "--older-than", "1d", "--owner", ""},
 		"--dialect or --db":    {"migrate", "sql"},
 		"start with http":      {"tools", "localhost:8080/mcp"},
-		"invalid character":    {"call", server, "x", "{a:1}"},
+		"double quotes":        {"call", server, "x", "{a:1}"},
 		"one JSON object":      {"call", server, "x", "[1]"},
 		"a handle is":          {"wait", server},
 		"no server is named":   {"tools"},

@@ -94,14 +94,15 @@ func TestArgumentsFromAFileOrAPipe(t *testing.T) {
 	const arguments = "{\r\n \"text\": \"é\"\r\n}\r\n"
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(arguments) // as PowerShell writes it
 	must(t, err)
-	for _, content := range []string{arguments, "\ufeff" + arguments, wide} {
+	for _, content := range []string{arguments, "\ufeff" + arguments, wide, "// c\n{\"text\": \"é\",} // c"} {
 		writeFile(t, filepath.Join(sh.dir, "a.json"), content)
 		sh.run(exitOK, "call", n.url, "direct", "@a.json").printsOnly("é\n")
 		sh.piping(content).run(exitOK, "call", n.url, "direct", "-").printsOnly("é\n")
 	}
 	sh.piping("{\"text\": \"\xe9\"}").run(exitUsage, "call", n.url, "direct", "-").says("not UTF-8")
-	sh.piping("{\n\"text\": \"a\",\n}").run(exitUsage, "call", n.url, "direct", "-").says("standard input", "line 3")
+	sh.piping("{\n\"text\": \"a\",\nb}").run(exitUsage, "call", n.url, "direct", "-").says("standard input", "line 3")
 	sh.piping("{}\n{}").run(exitUsage, "call", n.url, "direct", "-").says("line 2")
+	sh.piping(strings.Repeat("[", 1<<20)).run(exitUsage, "call", n.url, "direct", "-").says("strict JSON")
 	sh.run(exitFailure, "call", n.url, "direct", "@absent.json").says("absent.json")
 	sh.piping(strings.Repeat(" ", maxArguments+1)).run(exitFailure, "call", n.url, "direct", "-").says("larger than 64 MiB")
 	sh.run(exitOK, "call", "--", n.url, "direct", arguments).printsOnly("é\n")
