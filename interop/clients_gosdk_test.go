@@ -7,6 +7,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"golang.org/x/oauth2"
+
+	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
 )
 
 // The Go SDK's own client knows nothing of tasks. It gets results inline, and
@@ -17,7 +19,7 @@ func TestGoSDKWithoutTasks(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
 			url := serve(t)
-			ctx := patientContext(t)
+			ctx := clientrig.Context(t)
 			var alice person
 			progress := make(chan string, 1)
 			client := mcp.NewClient(&mcp.Implementation{Name: "interop", Version: "0"}, &mcp.ClientOptions{

@@ -10,6 +10,7 @@ import (
 	"github.com/mark3labs/mcp-go/client/transport"
 	"github.com/mark3labs/mcp-go/mcp"
 
+	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 )
 
@@ -26,7 +27,7 @@ func TestMCPGo(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	ctx := patientContext(t)
+	ctx := clientrig.Context(t)
 	var alice person
 	c := client.NewClient(link, client.WithProtocolVersion("2025-11-25"), client.WithElicitationHandler(&alice))
 	if err := c.Start(ctx); err != nil {

@@ -94,12 +94,6 @@ func markArguments(log string) testrig.Object {
 	return testrig.Object{"file": log, "seconds": 600, "message": "halfway"}
 }
 
-func patientContext(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), testrig.Patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 // awaitLine returns the file's content once it has the line, or when ctx ends.
 func awaitLine(ctx context.Context, file, line string) string {
 	for tick := time.Tick(10 * time.Millisecond); ; <-tick {

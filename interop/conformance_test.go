@@ -23,6 +23,7 @@ var checksByScenario = map[string]int{
 	"mrtr-composition":       2,
 }
 
+// conformanceChecks is their sum.
 const conformanceChecks = 44
 
 var conformanceSummary = regexp.MustCompile(`(?m)^Passed: (\d+)/\d+, 0 failed, 0 warnings$`)

@@ -8,7 +8,7 @@ import (
 )
 
 // pythonScript returns the command that runs a script with the packages in environment.yml. It
-// is the interpreter beside fastmcp, so their environment can come last on PATH.
+// uses the python in fastmcp's directory, so it is the right one even if another is first on PATH.
 func pythonScript(t testing.TB, script string) []string {
 	t.Helper()
 	const hint = "run micromamba create -p DIR -f environment.yml in interop/, and add DIR/bin to PATH"

@@ -66,7 +66,7 @@ func TestServerOnMCPGo(t *testing.T) {
 		"http": func(t *testing.T, s *server.MCPServer) mcp.Transport {
 			return &mcp.StreamableClientTransport{Endpoint: clientrig.Serve(t, server.NewStreamableHTTPServer(s))}
 		},
-		"sse, found unaided": func(t *testing.T, s *server.MCPServer) mcp.Transport {
+		"sse, by the client's fallback": func(t *testing.T, s *server.MCPServer) mcp.Transport {
 			return &mcp.StreamableClientTransport{Endpoint: clientrig.Serve(t, server.NewSSEServer(s)) + "/sse"}
 		},
 		"stdio": func(t *testing.T, s *server.MCPServer) mcp.Transport {

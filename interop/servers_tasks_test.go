@@ -12,6 +12,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/agenttools"
+	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
 	"github.com/mcptasks/mcptasks/taskclient"
 )
 
@@ -48,7 +49,7 @@ func TestTaskServers(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			url := startServer(t, server.runtime(t, server.script))
-			ctx := patientContext(t)
+			ctx := clientrig.Context(t)
 			client := mcp.NewClient(&mcp.Implementation{Name: "interop", Version: "0"}, answering(map[string]any{"answer": "42"}))
 			session, err := taskclient.Connect(ctx, client, &mcp.StreamableClientTransport{Endpoint: url}, nil)
 			if err != nil {

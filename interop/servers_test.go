@@ -15,20 +15,21 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/agenttools"
+	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
 	"github.com/mcptasks/mcptasks/taskclient"
 )
 
-// A stranger is the tools of a server that nobody here wrote.
-type stranger struct {
+// A foreignServer is a collection of the tools of someone else's server.
+type foreignServer struct {
 	*agenttools.Collection
 	t     *testing.T
 	ctx   context.Context
 	tools agenttools.Tools
 }
 
-func meet(t *testing.T, server agenttools.Server, opts *agenttools.Options) stranger {
+func openForeign(t *testing.T, server agenttools.Server, opts *agenttools.Options) foreignServer {
 	t.Helper()
-	s := stranger{Collection: agenttools.New("stranger", server, opts), t: t, ctx: patientContext(t)}
+	s := foreignServer{Collection: agenttools.New("foreign", server, opts), t: t, ctx: clientrig.Context(t)}
 	t.Cleanup(func() { s.Close() })
 	var err error
 	if s.tools, err = s.Tools(s.ctx); err != nil {
@@ -38,7 +39,7 @@ func meet(t *testing.T, server agenttools.Server, opts *agenttools.Options) stra
 }
 
 // expect calls a tool, and checks that the text of its result has want in it.
-func (s stranger) expect(tool, arguments, want string) *mcp.CallToolResult {
+func (s foreignServer) expect(tool, arguments, want string) *mcp.CallToolResult {
 	s.t.Helper()
 	res, err := s.tools.Call(s.ctx, tool, json.RawMessage(arguments))
 	if err != nil {
@@ -50,6 +51,7 @@ func (s stranger) expect(tool, arguments, want string) *mcp.CallToolResult {
 	return res
 }
 
+// answering returns options for a client that gives every form the same content.
 func answering(content map[string]any) *mcp.ClientOptions {
 	return &mcp.ClientOptions{ElicitationHandler: func(context.Context, *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
 		return &mcp.ElicitResult{Action: "accept", Content: content}, nil
@@ -60,7 +62,7 @@ func TestServerEverything(t *testing.T) {
 	t.Parallel()
 	var seen []string
 	command := &agenttools.Command{Path: node(t), Args: []string{npmProgram(t, "mcp-server-everything"), "stdio"}, Env: map[string]string{"GIVEN": "yes"}}
-	s := meet(t, command, &agenttools.Options{
+	s := openForeign(t, command, &agenttools.Options{
 		Client: answering(map[string]any{"interpretation": "snake"}),
 		Prompt: agenttools.Prompt{Context: []agenttools.ContextFunc{agenttools.Resource("demo://resource/dynamic/text/7")}},
 		OnProgress: func(_ context.Context, _ *agenttools.Tool, task *taskclient.Task) {
@@ -98,7 +100,7 @@ func TestServerFilesystemFromAConfiguration(t *testing.T) {
 		t.Fatal(err)
 	}
 	var approved []string
-	s := meet(t, servers["files"], &agenttools.Options{Approval: agenttools.Approval{
+	s := openForeign(t, servers["files"], &agenttools.Options{Approval: agenttools.Approval{
 		Destructive: true,
 		Ask: func(_ context.Context, tool *agenttools.Tool, _ json.RawMessage) (bool, error) {
 			approved = append(approved, tool.Name)
@@ -134,7 +136,7 @@ func TestServerFilesystemFromAConfiguration(t *testing.T) {
 func TestTasksOnTheTypeScriptSDKOutliveTheirSession(t *testing.T) {
 	t.Parallel()
 	server := &agenttools.HTTP{URL: startServer(t, nodeScript(t, "servers/sdk.mjs"))}
-	first := meet(t, server, nil)
+	first := openForeign(t, server, nil)
 	var handles [2]taskclient.Handle
 	for i := range handles {
 		task, err := first.tools.Find("held").Start(first.ctx, nil)
@@ -145,7 +147,7 @@ func TestTasksOnTheTypeScriptSDKOutliveTheirSession(t *testing.T) {
 	}
 	first.Close()
 
-	second := meet(t, server, nil)
+	second := openForeign(t, server, nil)
 	held := second.tools.Find("held")
 	if err := held.Cancel(second.ctx, handles[0]); err != nil {
 		t.Fatal(err)

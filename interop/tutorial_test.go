@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
@@ -72,7 +73,7 @@ func TestTutorialInASeparateModule(t *testing.T) {
 
 // startTutorialNode returns the process, a client of it, and the rest of its log.
 func startTutorialNode(t *testing.T, dir string) (*exec.Cmd, testrig.Client, io.Reader) {
-	cmd := exec.CommandContext(patientContext(t), filepath.Join(dir, "deployer"), "127.0.0.1:0")
+	cmd := exec.CommandContext(clientrig.Context(t), filepath.Join(dir, "deployer"), "127.0.0.1:0")
 	cmd.Dir = dir
 	stderr, err := cmd.StderrPipe()
 	must.Succeed(t, err)
@@ -106,7 +107,7 @@ func snapshot(t *testing.T) string {
 }
 
 // privateGoEnv gives the go command a module cache of its own, so that the
-// snapshot never enters the user's. It is filled from theirs, or else by their proxy.
+// snapshot never enters the user's. Modules come from the user's cache, or else from their proxy.
 func privateGoEnv(t *testing.T) []string {
 	setting := func(name string) string { return strings.TrimSpace(string(run(t, "", nil, "go", "env", name))) }
 	proxies := slices.DeleteFunc(strings.Split(setting("GOPROXY"), ","), func(p string) bool { return p == "direct" })
