@@ -27,7 +27,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var err error
 	if fleet.Name() != "" { // each node is a copy of this program
-		err = serveNode(ctx, fleet.Name(), os.Getenv("DATABASE_URL"), os.Getenv("REDIS_URL"))
+		err = serveNode(ctx, fleet.Name(), os.Getenv("DATABASE_URL"), os.Getenv("REDIS_URL"), fleet.Listen)
 	} else {
 		err = run(ctx, os.Stdout)
 	}

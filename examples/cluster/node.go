@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"os"
 	"time"
@@ -15,7 +16,6 @@ import (
 	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 
-	"github.com/mcptasks/mcptasks/internal/faultrun/fleet"
 	"github.com/mcptasks/mcptasks/migrations"
 	"github.com/mcptasks/mcptasks/signalbus/redisbus"
 	"github.com/mcptasks/mcptasks/taskserver"
@@ -47,8 +47,8 @@ func openStore(ctx context.Context, databaseURL, redisURL string) (*gormstore.St
 	return gormstore.New(db, &gormstore.Options{Bus: redisbus.New(redis.NewClient(redisOptions), nil)})
 }
 
-// serveNode serves until ctx ends.
-func serveNode(ctx context.Context, name, databaseURL, redisURL string) error {
+// serveNode serves until ctx ends. It calls listen once it is ready for requests.
+func serveNode(ctx context.Context, name, databaseURL, redisURL string, listen func() (net.Listener, error)) error {
 	store, err := openStore(ctx, databaseURL, redisURL)
 	if err != nil {
 		return err
@@ -68,7 +68,7 @@ func serveNode(ctx context.Context, name, databaseURL, redisURL string) error {
 	web := &http.Server{Handler: tasks.Handler(func(*http.Request) *mcp.Server { return server }, nil), ReadHeaderTimeout: time.Minute}
 	failed := make(chan error, 1)
 	go func() {
-		listener, err := fleet.Listen()
+		listener, err := listen()
 		if err == nil {
 			err = web.Serve(listener)
 		}

@@ -31,7 +31,6 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
-	"github.com/mcptasks/mcptasks/internal/signin"
 	"github.com/mcptasks/mcptasks/migrations"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
@@ -76,7 +75,8 @@ func run() error {
 	return serveHTTP(ctx, tasks, server)
 }
 
-// connectionString matches what would otherwise become a file with a password in its name.
+// connectionString matches the address of some other database. Taken for a SQLite path, it
+// would become a file, perhaps with a password in its name.
 var connectionString = regexp.MustCompile(`^(\w+://|(sqlite3?|jdbc):|[\w ]+=|\w+:.*@)`)
 
 func openStore(ctx context.Context, name string) (*gormstore.Store, error) {
@@ -129,9 +129,9 @@ func serveHTTP(ctx context.Context, tasks *taskserver.Runtime, server *mcp.Serve
 	}
 	defer listener.Close()
 	local := fmt.Sprintf("http://%s/mcp", listener.Addr())
-	resource, err := signin.PublicURL(*public, *audience, local)
+	resource, err := publicURL(local)
 	if err != nil {
-		return fmt.Errorf("-url %w", err)
+		return err
 	}
 	if err := tasks.Start(ctx); err != nil {
 		return err
@@ -142,9 +142,8 @@ func serveHTTP(ctx context.Context, tasks *taskserver.Runtime, server *mcp.Serve
 		// The check of Origin stops DNS rebinding in its place.
 		DisableLocalhostProtection: resource.String() != local,
 	})
-	routes := signin.Routes(handler, resource, verify, *issuer, strings.Fields(*scopes))
-	web := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second}
-	defer signin.Close(web) // after the drain, so that clients can follow their tasks through it
+	web := &http.Server{Handler: routes(handler, resource, verify), ReadHeaderTimeout: 10 * time.Second}
+	defer closeWeb(web) // after the drain, so that clients can follow their tasks through it
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(listener) }()
 	printRequests(local, tryOutToken)
@@ -163,4 +162,13 @@ func drain(tasks *taskserver.Runtime) error {
 	ctx, cancel := context.WithTimeout(context.Background(), *grace) // not the signal's context, which has ended
 	defer cancel()
 	return tasks.Shutdown(ctx)
+}
+
+// closeWeb lets the last replies go out, and then cuts the streams that clients keep open.
+func closeWeb(web *http.Server) {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	if web.Shutdown(ctx) != nil {
+		web.Close()
+	}
 }

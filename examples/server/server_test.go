@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"go/build"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -90,6 +91,20 @@ func paste(t *testing.T, request string, variables ...string) gjson.Result {
 		t.Fatalf("%s\nended with %v, and printed:\n%s", request, err, reply)
 	}
 	return result
+}
+
+// Another module cannot import this one's internal packages.
+func TestTheExampleCanBeCopied(t *testing.T) {
+	t.Parallel()
+	example, err := build.ImportDir(".", 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, path := range example.Imports {
+		if strings.Contains(path, "/internal/") {
+			t.Errorf("it imports %s, so a copy of it would not build", path)
+		}
+	}
 }
 
 func TestPrintedRequests(t *testing.T) {

@@ -1,4 +1,5 @@
 // Package signin puts an MCP handler behind bearer tokens, for this module's programs.
+// examples/server has its own copy, since users copy that directory into their own modules.
 package signin
 
 import (
