@@ -17,8 +17,9 @@ import (
 	"syscall"
 )
 
-// childVariable holds a childSpec, and makes this program that server.
-const childVariable = "MCPTASKS_BENCH_CHILD"
+// childVariable holds a childSpec, and makes this program that server. The proxy would not
+// pass on a name that starts with MCPTASKS_.
+const childVariable = "BENCH_CHILD"
 
 type childSpec struct {
 	Server           string // a key of servers

@@ -21,7 +21,7 @@ import (
 
 var (
 	check     = flag.Bool("check", false, `exit 1 if a ratio misses its "must"`)
-	only      = flag.String("only", "", "run only these, separated by commas: store, http, submit, memory, wake, growth, sleep, or cases of -wide or -heavy")
+	only      = flag.String("only", "", "run only these, separated by commas: store, http, submit, memory, wake, growth, sleep, proxy, or cases of -wide or -heavy")
 	wide      = flag.Bool("wide", false, "measure how time grows with size, in place of the table")
 	heavy     = flag.Bool("heavy", false, "measure a node under one heavy user, in place of the table")
 	loadTime  = flag.Duration("load", 40*time.Second, "longest time for each load of -heavy")
@@ -40,6 +40,7 @@ type suite struct {
 
 var suites = []suite{
 	{"store", storeSuite}, {"http", httpSuite}, {"submit", submitSuite}, {"memory", memorySuite}, {"wake", wakeSuite}, {"growth", growthSuite}, {"sleep", sleepSuite},
+	{"proxy", proxySuite},
 }
 
 func main() {

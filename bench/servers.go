@@ -20,7 +20,7 @@ import (
 // it is cancelled. Unless a spec says otherwise, all answer in plain JSON, which is mcp-go's way.
 var servers = map[string]func(childSpec) (http.Handler, error){
 	"ours": ourServer, "mcp-go": peerServer, "sleeper": sleepServer,
-	"awaiter": awaitServer, "dbos": dbosServer, "bare waiter": bareWaiter,
+	"awaiter": awaitServer, "dbos": dbosServer, "bare waiter": bareWaiter, "upstream": upstreamServer,
 }
 
 // requireToken is the same for all: the token is the user.

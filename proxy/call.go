@@ -44,7 +44,7 @@ var errRestarted = errors.New("the proxy was restarted")
 
 // callTool is the handler of every upstream's tools.
 func (u *user) callTool(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-	links, release, err := u.linksFor(req)
+	links, release, err := u.use(req, false)
 	if err != nil {
 		return nil, err
 	}

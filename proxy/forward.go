@@ -51,7 +51,7 @@ func (u *user) fromHost(next mcp.MethodHandler) mcp.MethodHandler {
 		if serve == nil {
 			return next(ctx, method, req)
 		}
-		links, release, err := u.linksFor(req)
+		links, release, err := u.use(req, false)
 		if err != nil {
 			return nil, err
 		}
@@ -63,10 +63,6 @@ func (u *user) fromHost(next mcp.MethodHandler) mcp.MethodHandler {
 		res.SetMeta(passedOn(res.GetMeta()))
 		return res, nil
 	}
-}
-
-func (u *user) linksFor(req mcp.Request) (_ []*link, release func(), _ error) {
-	return u.use(func() client { return clientOf(req) }, false)
 }
 
 // forward sends a request on behalf of req, past the SDK's caches. Its error is fit for the host.
@@ -168,7 +164,7 @@ func private(c mcp.Cacheable) mcp.Cacheable {
 
 func (u *user) setLevel(ctx context.Context, req mcp.Request) error {
 	level := paramsOf[mcp.SetLoggingLevelParams](req).Level
-	links, release, err := u.linksFor(req)
+	links, release, err := u.use(req, false)
 	if err != nil {
 		return err
 	}

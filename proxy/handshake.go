@@ -11,15 +11,16 @@ import (
 )
 
 // handshake connects to the upstreams, and describes them to the host.
-func (u *user) handshake(ctx context.Context, method string, req mcp.Request, next mcp.MethodHandler) (mcp.Result, error) {
+func (u *user) handshake(ctx context.Context, method string, req mcp.Request, next mcp.MethodHandler) (_ mcp.Result, err error) {
 	res, err := next(ctx, method, req) // first, so that the session knows its client
 	if err != nil {
 		return nil, err
 	}
 	if _, ok := res.(*mcp.InitializeResult); ok {
-		u.join(ctx, req.GetSession().(*mcp.ServerSession))
+		replied := u.join(ctx, req.GetSession().(*mcp.ServerSession))
+		defer func() { replied(err == nil) }()
 	}
-	links, release, err := u.use(func() client { return clientOf(req) }, true)
+	links, release, err := u.use(req, true)
 	if err != nil {
 		return nil, err
 	}

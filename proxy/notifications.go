@@ -4,11 +4,8 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
-
-	"github.com/mcptasks/mcptasks/internal/chans"
 )
 
 const (
@@ -68,28 +65,12 @@ func (l *link) log(method string, params *mcp.LoggingMessageParams) {
 	}
 }
 
-// handshakeWait is how long a message waits for a host that is still in its handshake, as it
-// is when an upstream speaks first.
-const handshakeWait = time.Second
-
 // tellHosts sends a notification to each of the user's hosts that has a session.
 func (l *link) tellHosts(method string, params mcp.Params) {
 	ctx, cancel := context.WithTimeout(l.open, sideRequestTimeout)
 	defer cancel()
 	for _, h := range l.user.currentHosts() {
-		if !h.isReady() {
-			waiting, cancel := context.WithTimeout(ctx, handshakeWait)
-			chans.Await(waiting, h.ready)
-			cancel()
-			h.markReady() // or a host that never finishes would slow every message
-		}
-		// On HTTP a host may have no stream open but that of a request.
-		if r := l.newest(func(r *request) bool { return r.host == h }); r != nil {
-			if _, err := l.user.sendTo(r.ctx, h.session.Load(), method, params); err == nil {
-				continue
-			}
-		}
-		_, _ = l.user.sendTo(ctx, h.session.Load(), method, params)
+		_, _ = l.sendToHost(ctx, h, method, params)
 	}
 }
 
@@ -132,7 +113,7 @@ func (l *link) announce(method string, params mcp.Params) {
 	ctx, cancel := context.WithTimeout(context.WithValue(l.open, announcingKey{}, true), sideRequestTimeout)
 	defer cancel()
 	for _, h := range l.user.currentHosts() {
-		if h.isReady() { // any other has yet to list
+		if isClosed(h.ready) { // any other has yet to list
 			_, _ = l.user.sendTo(ctx, h.session.Load(), method, params)
 		}
 	}

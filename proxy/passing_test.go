@@ -125,6 +125,26 @@ func TestTheRestPassesBetweenVersions(t *testing.T) {
 	})
 }
 
+func TestAnUpstreamMayAskBeforeTheHostIsReady(t *testing.T) {
+	r := newRig(t)
+	r.stdio(legacy, r.child()...)
+	r.sees("began with file:///ada", 1)
+	_, url := r.listen(r.child()...)
+	h := r.http(legacy, url, "bo", "")
+	h.expect("roots", nil, "file:///bo")
+	r.sees("began with file:///bo", 1)
+}
+
+func TestAHostThatCanDoMoreGetsANewChild(t *testing.T) {
+	r := newRig(t)
+	_, url := r.listen(r.child(never)...)
+	mute := r.newHost("ada")
+	mute.client = mcp.NewClient(&mcp.Implementation{Name: "mute"}, &mcp.ClientOptions{Capabilities: new(mcp.ClientCapabilities)})
+	must.Succeed(t, mute.connect(overHTTP(url, ""), legacy))
+	mute.expect("ask", nil, "does not support elicitation")
+	r.http(legacy, url, "ada", "").expect("ask", nil, "hello ada")
+}
+
 func TestServersOfAConfiguration(t *testing.T) {
 	r := newRig(t)
 	other := r

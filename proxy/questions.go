@@ -3,7 +3,6 @@ package proxy
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -61,10 +60,7 @@ func (q *question) declaredBy(h *host) bool {
 	return map[string]bool{methodElicit: can.Elicitation != nil, methodSample: can.Sampling != nil, methodRoots: can.RootsV2 != nil}[q.method]
 }
 
-var (
-	errNobodyToAsk     = errorf(jsonrpc.CodeInternalError, "no host that can answer is connected to the proxy")
-	errHostUnreachable = errors.New("the host has left, or has no stream open")
-)
+var errNobodyToAsk = errorf(jsonrpc.CodeInternalError, "no host that can answer is connected to the proxy")
 
 // ask finds who can answer a question that came as req.
 func (l *link) ask(ctx context.Context, req mcp.Request, q *question) (mcp.Result, error) {
@@ -80,7 +76,7 @@ func (l *link) ask(ctx context.Context, req mcp.Request, q *question) (mcp.Resul
 	}
 	// A session will do for whichever request it is.
 	for _, h := range l.hostsToAsk(q) {
-		if res, err := l.askHost(ctx, h, q); err == nil || replyIn(err) != nil || ctx.Err() != nil {
+		if res, err := l.sendToHost(ctx, h, q.method, q.params); err == nil || replyIn(err) != nil || ctx.Err() != nil {
 			return res, err
 		}
 	}
@@ -127,41 +123,11 @@ func (l *link) hostsToAsk(q *question) []*host {
 	return slices.DeleteFunc(hosts, func(h *host) bool { return !q.declaredBy(h) })
 }
 
-// askHost asks on a host's session. An error that the host replies with is returned as it is.
-func (l *link) askHost(ctx context.Context, h *host, q *question) (res mcp.Result, err error) {
-	if !chans.Await(ctx, h.ready) {
-		return nil, ctx.Err()
-	}
-	// On HTTP a request's values lead to its stream, and no values to the session's own.
-	streams := []context.Context{context.Background()}
-	if r := l.newest(func(r *request) bool { return r.host == h }); r != nil {
-		streams = []context.Context{context.WithoutCancel(r.ctx), context.Background()}
-	}
-	for _, stream := range streams {
-		asking, release := endingWith(stream, ctx)
-		res, err = l.user.sendTo(asking, h.session.Load(), q.method, q.params)
-		release()
-		if reply := replyIn(err); reply != nil {
-			return nil, reply
-		} else if err == nil || ctx.Err() != nil {
-			return res, err
-		}
-	}
-	return nil, errHostUnreachable
-}
-
-// endingWith returns a context like ctx that also ends when other does.
-func endingWith(ctx, other context.Context) (_ context.Context, release func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	unhook := context.AfterFunc(other, cancel)
-	return ctx, func() { unhook(); cancel() }
-}
-
 // ask asks on the host's session if the request has no task, so that a quick call still
 // writes nothing. A task's questions are stored, for whichever host follows it.
 func (r *request) ask(ctx context.Context, q *question) (mcp.Result, error) {
 	if r.host != nil && taskserver.TaskID(r.ctx) == "" {
-		if res, err := r.link.askHost(ctx, r.host, q); err == nil || replyIn(err) != nil || ctx.Err() != nil {
+		if res, err := r.link.sendToHost(ctx, r.host, q.method, q.params); err == nil || replyIn(err) != nil || ctx.Err() != nil {
 			return res, err
 		}
 	}

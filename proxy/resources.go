@@ -168,7 +168,7 @@ func (l *link) subscribed() []string {
 }
 
 func (u *user) subscribe(ctx context.Context, req *mcp.SubscribeRequest) error {
-	links, release, err := u.linksFor(req)
+	links, release, err := u.use(req, false)
 	if err != nil {
 		return err
 	}

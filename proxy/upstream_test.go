@@ -92,6 +92,13 @@ func newUpstream(f folder, versions ...string) *mcp.Server {
 			f.note("drop " + req.Params.URI)
 			return nil
 		},
+		InitializedHandler: func(ctx context.Context, req *mcp.InitializedRequest) { // as the filesystem server does
+			go func() {
+				if answer, err := req.Session.ListRoots(context.WithoutCancel(ctx), nil); err == nil {
+					f.note("began with " + answer.Roots[0].URI)
+				}
+			}()
+		},
 		RootsListChangedHandler: func(context.Context, *mcp.RootsListChangedRequest) { f.note("roots changed") },
 		CompletionHandler: func(_ context.Context, req *mcp.CompleteRequest) (*mcp.CompleteResult, error) {
 			return &mcp.CompleteResult{Completion: mcp.CompletionResultDetails{Values: []string{req.Params.Ref.Name + req.Params.Ref.URI}}}, nil

@@ -111,19 +111,21 @@ func (u *user) checkRoom() error {
 	return nil
 }
 
-// use returns the user's links, which are kept until release. describe says who is asking,
-// in case they have to be made. A handshake from a host that can do more than the links
-// have declared makes them anew, unless they are in use.
-func (u *user) use(describe func() client, handshake bool) (_ []*link, release func(), _ error) {
+// use returns the user's links, which are kept until release. They introduce themselves as
+// the host that first needs them. A handshake from a host that can do more makes them anew,
+// unless they are in use.
+func (u *user) use(req mcp.Request, handshake bool) (_ []*link, release func(), _ error) {
+	u = u.enter(u.id) // which is another, if this one was forgotten just before its task began
+	defer u.leave()
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if err := u.checkRoom(); err != nil {
 		return nil, nil, err
 	}
 	if u.links == nil {
-		u.client = describe()
+		u.client = clientOf(req)
 	} else if handshake && u.working == 0 && !slices.ContainsFunc(u.links, func(l *link) bool { return len(l.subscribed()) > 0 }) {
-		if both, grew := u.client.with(describe()); grew {
+		if both, grew := u.client.with(clientOf(req)); grew {
 			u.disconnect()
 			u.client = both
 		}

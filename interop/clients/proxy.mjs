@@ -13,7 +13,7 @@ const answers = {
     seen.questions.push({ message, requestedSchema });
     const given = { name: "Ada", interpretation: "snake" };
     const fields = Object.entries(requestedSchema.properties).map(([name, field]) => [name, given[name] ?? field.default]);
-    return { action: "accept", content: Object.fromEntries(fields.sort()) };
+    return { action: "accept", content: Object.fromEntries(fields.filter(([, value]) => value !== undefined).sort()) };
   },
   sampling({ messages, maxTokens }) {
     seen.questions.push({ messages, maxTokens });
@@ -64,7 +64,8 @@ async function withSDK2() {
   const { resultFromTaskOutcome } = await import("@modelcontextprotocol/ext-tasks/client");
   const { taskSession } = await import("./extension.mjs");
   const newTransport = () => new StreamableHTTPClientTransport(new URL(url));
-  const client = new Client(clientInfo, { capabilities, versionNegotiation: { mode: "auto" } });
+  const extensions = { "io.modelcontextprotocol/tasks": {} };
+  const client = new Client(clientInfo, { capabilities: { ...capabilities, extensions }, versionNegotiation: { mode: "auto" } });
   await client.connect(newTransport());
   const session = taskSession(client, newTransport, clientInfo, capabilities, ({ kind, params }) => answers[kind](params));
   async function call({ name, arguments: args }) {
