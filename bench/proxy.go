@@ -28,7 +28,7 @@ type textSize struct {
 
 // proxySuite has a host with no tasks use one server, directly and through the built command.
 func proxySuite(l *lab) (rows []row, _ error) {
-	program := filepath.Join(l.dir, "mcptasks")
+	program := filepath.Join(l.dir, "bin", "mcptasks")
 	build := exec.Command("go", "build", "-o", program, "./cmd/mcptasks")
 	build.Dir = ".."
 	if output, err := build.CombinedOutput(); err != nil {

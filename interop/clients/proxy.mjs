@@ -9,10 +9,10 @@ const capabilities = { elicitation: { form: {} }, sampling: {}, roots: {} };
 const seen = { questions: [], logs: [], progress: [], handles: [], tasks: [] };
 
 const answers = {
-  elicitation({ message, requestedSchema }) {
-    seen.questions.push({ message, requestedSchema });
+  elicitation({ message, requestedSchema: { properties, required } }) { // the SDK 1.x drops the rest of a schema
+    seen.questions.push({ message, properties, required });
     const given = { name: "Ada", interpretation: "snake" };
-    const fields = Object.entries(requestedSchema.properties).map(([name, field]) => [name, given[name] ?? field.default]);
+    const fields = Object.entries(properties).map(([name, field]) => [name, given[name] ?? field.default]);
     return { action: "accept", content: Object.fromEntries(fields.filter(([, value]) => value !== undefined).sort()) };
   },
   sampling({ messages, maxTokens }) {
