@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -68,6 +69,16 @@ func brokenLinks(pages []page) (broken []string) {
 func TestLinks(t *testing.T) {
 	for _, l := range brokenLinks(readPages(t)) {
 		t.Errorf("%s leads nowhere", l)
+	}
+}
+
+func TestReadmeLinksToEveryPage(t *testing.T) {
+	pages := readPages(t)
+	readme := pages[slices.IndexFunc(pages, func(p page) bool { return p.path == "README.md" })]
+	for _, p := range pages {
+		if strings.HasPrefix(p.path, "docs/") && !strings.Contains(readme.text, "]("+p.path+")") {
+			t.Errorf("the README's index lacks %s", p.path)
+		}
 	}
 }
 
