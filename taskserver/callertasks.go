@@ -52,7 +52,8 @@ type SubmitOptions struct {
 	Tx taskstore.Transaction
 }
 
-// Submit queues a call of a tool for any node, and returns its task once that is stored.
+// Submit stores a call of a tool, and returns its task. It runs on this node if that has a
+// slot for it, and is otherwise queued for any node.
 // arguments are encoded as JSON. opts may be nil.
 //
 // The call first passes the server's receiving middleware, with ctx, and the tool's input
@@ -105,20 +106,17 @@ func (c *CallerTasks) Get(ctx context.Context, id string) (*Task, error) {
 
 // Wait returns a task once it has finished or needs input.
 func (c *CallerTasks) Wait(ctx context.Context, id string) (*Task, error) {
-	t, err := c.get(ctx, id)
-	if err != nil {
+	if c.err != nil {
+		return nil, c.err
+	}
+	t, err := c.tasks.Wait(ctx, id)
+	if err != nil && err == ctx.Err() { //nolint:errorlint // a caller may compare it too
 		return nil, err
+	} else if err != nil {
+		return nil, wrap(err)
 	}
-	for t := range c.rt.service.Follow(ctx, t) {
-		if err := service.CheckFound(t); err != nil {
-			return nil, wrap(err)
-		}
-		if t.Status != taskstore.Working {
-			task, err := detailedTask(ctx, c.tasks, t)
-			return task, wrap(err)
-		}
-	}
-	return nil, ctx.Err()
+	task, err := detailedTask(ctx, c.tasks, t)
+	return task, wrap(err)
 }
 
 // List returns up to 100 tasks, newest first, and the cursor of the next page, which is ""

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/taskserver"
 )
 
@@ -57,5 +58,30 @@ func TestSubmitWhoseRepliesAreLostRunsOnce(t *testing.T) {
 			t.Fatalf("it ran %d times", len(ran))
 		}
 		s.expectText(runs.all()[0], "done")
+	})
+}
+
+func TestWaitReadsNothingForAQuickTaskOnItsNode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, nil, saying(func(context.Context) (string, error) {
+			time.Sleep(time.Millisecond)
+			return "done", nil
+		}))
+		n := s.node()
+		id := s.submit(nil)
+		_, err := n.tasks.As(taskserver.Caller{UserID: "bob"}).Wait(t.Context(), id)
+		expectIs(t, "a stranger's wait", err, taskserver.ErrNotFound)
+
+		var early notebook[string]
+		n.tap.inject(func(_ context.Context, name string, do func() error) error {
+			if name == "Get" && !s.stored(id).Finished() { // memstore's result is read afterwards
+				early.note(name)
+			}
+			return do()
+		})
+		task, err := n.tasks.As(alice).Wait(t.Context(), id)
+		must.Succeed(t, err)
+		expectEqual(t, "result", task.Result.Content, text("done").Content)
+		expectEqual(t, "reads", early.all(), nil)
 	})
 }

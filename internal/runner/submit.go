@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"time"
 
 	"github.com/mcptasks/mcptasks/taskstore"
 )
@@ -69,4 +70,35 @@ func (run *Run) successor(n taskstore.NewTask, later Preparer) (*Run, *Work) {
 		return nil, nil
 	}
 	return next, work
+}
+
+// resultPatience is how long AwaitResult may put off a read of the store, and so the news of a
+// change that another node has made.
+const resultPatience = 50 * time.Millisecond
+
+// AwaitResult returns the task if its first run is under way here, and soon completes it. That
+// spares a caller who waits for a quick task any read. Otherwise it returns nil.
+func (r *Runner) AwaitResult(ctx context.Context, scope taskstore.Scope, id string) *taskstore.Task {
+	r.mu.Lock()
+	run := r.runs[attempt{id, 1}]
+	r.mu.Unlock()
+	if run == nil {
+		return nil
+	}
+	run.mu.Lock()
+	w, ended := run.writer, run.ended
+	run.mu.Unlock()
+	// A result that is being written may be committed already, and since have been deleted.
+	if w == nil || ended || !scope.Contains(w.Task()) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, resultPatience)
+	defer cancel()
+	if w.await(ctx, func(t *taskstore.Task) bool { return t.Status != taskstore.Working }) != nil {
+		return nil
+	}
+	if t := w.Task(); t.Status == taskstore.Completed {
+		return t
+	}
+	return nil
 }

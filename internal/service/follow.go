@@ -29,6 +29,23 @@ func (s *Service) Follow(ctx context.Context, tasks ...*taskstore.Task) iter.Seq
 	}
 }
 
+// Wait returns a task once it has finished or needs input.
+func (o Tasks) Wait(ctx context.Context, id string) (*taskstore.Task, error) {
+	if t := o.s.Node().AwaitResult(ctx, o.scope, id); t != nil && t.Hidden == o.hidden {
+		return t, nil
+	}
+	t, err := o.Get(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	for t := range o.s.Follow(ctx, t) {
+		if t.Status != taskstore.Working {
+			return t, CheckFound(t)
+		}
+	}
+	return nil, ctx.Err()
+}
+
 // A Feed delivers the revisions of many tasks, each task's in order. A slow consumer
 // skips revisions, but never a task's last, and costs one header per task.
 type Feed struct {

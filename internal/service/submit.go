@@ -25,7 +25,7 @@ type Submission struct {
 	Tx  taskstore.Transaction
 }
 
-// Submit starts a call as the protocol would, and queues its task for any node.
+// Submit starts a call as the protocol would, and stores its task for any node to run.
 func (s *Service) Submit(ctx context.Context, in Submission) (*taskstore.Task, error) {
 	call, err := s.x.HostCall(ctx, in.Caller, in.Tool, in.Arguments)
 	if err != nil {
