@@ -57,7 +57,7 @@ const (
 )
 
 // fill stores tasks of 100 owners and 10 tools that finished in the last hours, and returns the
-// time of the middle one. 4% have a tool error, and 1% have failed. Of the oldest, 100 have an
+// time of the middle one. 5% have a tool error, and 1% have failed. Of the oldest, 100 have an
 // owner, a service and a tool that no others have.
 func fill(b *testing.B, db *gorm.DB, size int) (middle time.Time) {
 	stretches := size / stretchTasks
@@ -70,7 +70,7 @@ func fill(b *testing.B, db *gorm.DB, size int) (middle time.Time) {
 		t := &taskstore.Task{Status: taskstore.Completed, Attempt: 1, Retention: 24 * time.Hour, ReadableFrom: 2}
 		if kind := i / 10 % 100; kind == 0 {
 			t.Status, t.Message = taskstore.Failed, "The registry did not answer."
-		} else if kind%25 == 1 {
+		} else if kind%20 == 1 {
 			t.ToolError, t.Message = true, fmt.Sprint("query warehouse: no row with the key ", i)
 		}
 		finished := created.Add(time.Duration(i*31%5000) * time.Millisecond).UnixMilli()

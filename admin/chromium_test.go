@@ -25,6 +25,7 @@ type object = map[string]any
 type browser struct {
 	t       *testing.T
 	send    *os.File
+	pipe    *os.File // beneath receive
 	receive *bufio.Reader
 	session string
 	lastID  int64
@@ -55,9 +56,8 @@ func startBrowser(t *testing.T) *browser {
 		send.Close()
 		receive.Close()
 	})
-	must(t, receive.SetReadDeadline(time.Now().Add(4*time.Minute)))
 
-	b := &browser{t: t, send: send, receive: bufio.NewReader(receive)}
+	b := &browser{t: t, send: send, pipe: receive, receive: bufio.NewReader(receive)}
 	tab := b.call("Target.createTarget", object{"url": "about:blank"}).Get("targetId").Str
 	b.session = b.call("Target.attachToTarget", object{"targetId": tab, "flatten": true}).Get("sessionId").Str
 	b.call("Page.enable", object{})
@@ -66,6 +66,7 @@ func startBrowser(t *testing.T) *browser {
 
 func (b *browser) next() gjson.Result {
 	b.t.Helper()
+	must(b.t, b.pipe.SetReadDeadline(time.Now().Add(2*time.Minute)))
 	data, err := b.receive.ReadString(0)
 	must(b.t, err)
 	message := gjson.Parse(data)

@@ -181,6 +181,7 @@ func pageWhileTasksFinish(t *testing.T, b *browser) {
 		ids = append(ids, seed.Add(t, store, seed.Task{Age: time.Duration(70-i) * time.Minute}))
 	}
 	b.open(serve(t, store, viewer))
+	b.click("#pause")
 	first := b.rows()
 	for _, i := range []int{0, 24, 30, 69} { // two that were shown, and two that are yet to be
 		cancelTask(t, store, ids[i])
@@ -324,6 +325,7 @@ func cancelWhileLocked(t *testing.T, b *browser) {
 	b.follow("#cancel button")
 	b.shows("#problem", "not cancelled, and is still running")
 	b.shows("#id", id)
+	b.click("#pause") // the write that timed out may now be made
 	unlock()
 	b.click("#cancel summary")
 	b.follow("#cancel button")

@@ -43,9 +43,9 @@ type engine interface {
 	// whose entries mostly belong to tasks that have since finished.
 	sparseLimit(n string) string
 
-	// orderAfterNulls is the ORDER BY clause with which an index gives rows by rest, when the
-	// condition has its leading columns NULL.
-	orderAfterNulls(leading, rest string) string
+	// orderWithin is the ORDER BY clause with which an index gives rows by rest, when the
+	// condition fixes its leading columns. Some planners need those named, and some left out.
+	orderWithin(leading, rest string) string
 
 	// orUpdate follows an INSERT, and sets columns in a row whose key is taken.
 	orUpdate(key string, columns ...string) string
@@ -76,7 +76,7 @@ type standardSQL struct{}
 
 func (standardSQL) byIndex(string) string { return "" }
 
-func (standardSQL) orderAfterNulls(leading, rest string) string {
+func (standardSQL) orderWithin(leading, rest string) string {
 	return ` ORDER BY ` + leading + `, ` + rest
 }
 

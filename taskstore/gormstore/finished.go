@@ -44,7 +44,7 @@ func (s *Store) listFinished(ctx context.Context, scope taskstore.Scope, q tasks
 		}
 	}
 	if len(tasks) < limit && len(endings) > 0 {
-		if err := read(unindexed(endings, q), s.engine.orderAfterNulls("t.ending DESC, t.finished_at DESC", "t.id DESC"), limit-len(tasks)); err != nil {
+		if err := read(unindexed(endings, q), s.engine.orderWithin("t.ending DESC, t.finished_at DESC", "t.id DESC"), limit-len(tasks)); err != nil {
 			return nil, err
 		}
 	}
@@ -121,13 +121,14 @@ func (s *Store) smallScope(ctx context.Context, scope taskstore.Scope, q tasksto
 	owner, oneOwner := scope.Owner()
 	f, order := new(filter), ""
 	switch {
+	case oneOwner && oneService:
+		f.index, order = "owner", s.engine.orderWithin("t.owner, t.service", "t.id")
+		f.and("t.owner = ? AND t.service = ?", owner.String(), service)
 	case oneOwner:
-		f.index, order = "owner", " ORDER BY t.owner, t.service, t.id"
-		if f.and("t.owner = ?", owner.String()); oneService {
-			f.and("t.service = ?", service)
-		}
+		f.index, order = "owner", s.engine.orderWithin("t.owner", "t.service, t.id")
+		f.and("t.owner = ?", owner.String())
 	case oneService:
-		f.index, order = "expiry", " ORDER BY t.service, t.expires_at"
+		f.index, order = "expiry", s.engine.orderWithin("t.service", "t.expires_at")
 		f.and("t.service = ?", service)
 	default:
 		return nil, false, nil

@@ -55,7 +55,7 @@ type TaskModel struct {
 	LimitSlot *int64      `gorm:"column:limit_slot;index:,composite:limit,unique,priority:2"`
 
 	// Ending is a [taskstore.Ending]. A task that version 1 finished is in the index "finished"
-	// too, under NULL. That index has Owner last, so that others' rows are passed over unread.
+	// too, under NULL. That index has Owner last, so that SQLite need not load others' rows.
 	Ending *binaryText `gorm:"column:ending;bytes:16;index:,composite:finished,priority:1,where:active_owner IS NULL;index:,composite:tool,priority:2"`
 }
 

@@ -58,7 +58,7 @@ func (m *mysql) byIndex(purpose string) string {
 	return ` FORCE INDEX (` + m.db.Index(purpose) + `)`
 }
 
-func (*mysql) orderAfterNulls(_, rest string) string { return ` ORDER BY ` + rest }
+func (*mysql) orderWithin(_, rest string) string { return ` ORDER BY ` + rest }
 
 func (m *mysql) orUpdate(_ string, columns ...string) string {
 	return ` ON DUPLICATE KEY UPDATE ` + formatColumns(`{name} = VALUES({name})`, columns...)
