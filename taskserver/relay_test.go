@@ -35,6 +35,25 @@ func TestALegacyClientHearsThatAnElicitationIsComplete(t *testing.T) {
 	}
 }
 
+// The first tasks/result of a session lets later ones be dispatched without the SDK.
+func TestEveryLegacyResultOfASessionCanWaitAndCarryNotifications(t *testing.T) {
+	t.Parallel()
+	proceed := make(chan struct{})
+	p := newHost(t, nil, taskserver.Options{}).tool("work", nil, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		err := req.Session.NotifyElicitationComplete(ctx, &mcp.ElicitationCompleteParams{ElicitationID: "sign-in"})
+		<-proceed
+		return text("done"), err
+	}).serve(nil).dial(overSSE)
+	p.initialize(legacyVersion) // and opens no stream of its own
+	for range 3 {
+		id := p.start("work")
+		result := p.begin("tasks/result", byID(id))
+		expect(t, p.next("notifications/elicitation/complete").Get("params"), object{relatedTaskPath: id})
+		proceed <- struct{}{}
+		expectText(t, result.wait().Result, "done")
+	}
+}
+
 func TestSamplingWithToolsNeedsAClientThatDeclaresThem(t *testing.T) {
 	question := &mcp.CreateMessageWithToolsParams{
 		MaxTokens: 9, Tools: []*mcp.Tool{{Name: "look", InputSchema: object{"type": "object"}}},

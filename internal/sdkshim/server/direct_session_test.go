@@ -21,11 +21,11 @@ func legacyRequest(method, do string) string {
 	return strings.NewReplacer("2026-07-28", wire.LegacyVersion, `"name":"tool",`, `"name":"tool","task":{},`).Replace(text)
 }
 
-// sessionSite has one session, with a precedent for each method.
-func sessionSite(t *testing.T, asJSON, alone bool) *site {
+// sessionSite has one session, with a precedent for each of the methods.
+func sessionSite(t *testing.T, asJSON, alone bool, methods ...string) *site {
 	s := newSite(mcp.StreamableHTTPOptions{}, alone)
 	server := s.servers[""]
-	opts := &mcp.StreamableHTTPOptions{JSONResponse: asJSON, CrossOriginProtection: http.NewCrossOriginProtection()} //nolint:staticcheck // hosts may still set it
+	opts := new(protected(asJSON))
 	s.sdk = mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, opts)
 	s.onInitialize = func(ctx context.Context, session *mcp.ServerSession) {
 		s.session, s.onInitialize = NewDirectSession(ctx, server, session, opts), nil
@@ -33,7 +33,7 @@ func sessionSite(t *testing.T, asJSON, alone bool) *site {
 	}
 	head, _, _ := strings.Cut(legacyRequest(wire.MethodInitialize, ""), "\n\n")
 	s.send(head+"\n\n"+`{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"c"}}}`, false)
-	for _, method := range sessionMethods {
+	for _, method := range methods {
 		if s.compare(t, legacyRequest(method, "working")) {
 			t.Fatalf("the first %s went direct", method)
 		}
@@ -43,7 +43,7 @@ func sessionSite(t *testing.T, asJSON, alone bool) *site {
 
 func TestADirectSessionAnswersAsTheSDKDoes(t *testing.T) {
 	for _, asJSON := range []bool{false, true} {
-		s := sessionSite(t, asJSON, true)
+		s := sessionSite(t, asJSON, true, sessionMethods...)
 		for _, method := range sessionMethods {
 			s.compare(t, legacyRequest(method, "working")) // which may have been forgotten
 			for _, do := range actions {
@@ -65,21 +65,18 @@ func TestADirectSessionAnswersAsTheSDKDoes(t *testing.T) {
 }
 
 func TestASessionWithTheHostsMiddlewareGoesThroughTheSDK(t *testing.T) {
-	if sessionSite(t, false, false).compare(t, legacyRequest(wire.MethodGet, "notify")) {
+	if sessionSite(t, false, false, wire.MethodGet).compare(t, legacyRequest(wire.MethodGet, "notify")) {
 		t.Error("a request went direct")
 	}
 }
 
 func FuzzDirectSession(f *testing.F) {
-	for i, edit := range edits {
-		f.Add(strings.Replace(legacyRequest(sessionMethods[i%4], actions[i%len(actions)]), edit[0], edit[1], 1), i%3 == 0)
-	}
-	f.Fuzz(func(t *testing.T, text string, asJSON bool) {
-		if strings.Contains(text, "slow") {
-			t.Skip()
-		}
-		s := sessionSite(t, asJSON, true)
-		s.compare(t, text)
-		s.compare(t, text)
+	addEdits(f)
+	f.Fuzz(func(t *testing.T, mode, action uint8, choices []byte, at uint16, insert string) {
+		method := sessionMethods[mode&3]
+		s := sessionSite(t, mode&4 != 0, true, method)
+		s.send(edited(legacyRequest(method, "working"), choices, 0, ""), true)
+		s.send(edited(legacyRequest(method, "working"), choices[min(1, len(choices)):], at, insert), true)
+		s.compare(t, edited(legacyRequest(method, actions[int(action)%len(actions)]), choices, at, insert))
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"reflect"
 	"runtime"
 	"strings"
 	"testing"
@@ -247,8 +248,8 @@ func (s *site) compare(t *testing.T, text string) (direct bool) {
 	t.Helper()
 	before := s.bySDK
 	want, got := s.send(text, false), s.send(text, true)
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Fatalf("%s\n\n(-the SDK +ours):\n%s", text, diff)
+	if !reflect.DeepEqual(want, got) {
+		t.Fatalf("%s\n\n(-the SDK +ours):\n%s", text, cmp.Diff(want, got))
 	}
 	return want != nil && s.bySDK == before
 }
@@ -292,11 +293,15 @@ var edits = [][2]string{
 	{`clientCapabilities`, `x`}, {`"roots":{}`, `"roots":1`}, {`"roots":{}`, `"sampling":{"tools":{}}`}, {`"name":"é"`, `"name":1`}, {`clientInfo`, `x`}, {`,"`, " ,\r\t\""},
 }
 
-// warmSite has a precedent for each method.
-func warmSite(t *testing.T, asJSON, alone bool) *site {
+func protected(asJSON bool) mcp.StreamableHTTPOptions {
 	protection := http.NewCrossOriginProtection()
 	protection.AddInsecureBypassPattern("/open")
-	s := newSite(mcp.StreamableHTTPOptions{JSONResponse: asJSON, CrossOriginProtection: protection}, alone) //nolint:staticcheck // hosts may still set it
+	return mcp.StreamableHTTPOptions{JSONResponse: asJSON, CrossOriginProtection: protection} //nolint:staticcheck // hosts may still set it
+}
+
+// warmSite has a precedent for each method.
+func warmSite(t *testing.T, asJSON, alone bool) *site {
+	s := newSite(protected(asJSON), alone)
 	for _, method := range directMethods {
 		if s.compare(t, request(method, "working")) {
 			t.Fatalf("the first %s went direct", method)
@@ -332,19 +337,33 @@ func TestDirectDispatchAnswersAsTheSDKDoes(t *testing.T) {
 	}
 }
 
-func FuzzDirectDispatch(f *testing.F) {
-	for i, edit := range edits {
-		text := request(directMethods[i%2], actions[i%len(actions)])
-		f.Add(request(directMethods[i%4], "working"), strings.Replace(text, edit[0], edit[1], 1), i%3 == 0, i%5 == 0)
+// edited applies the edits that choices pick, and then puts insert at a place in the text.
+func edited(text string, choices []byte, at uint16, insert string) string {
+	for _, choice := range choices[:min(len(choices), 4)] {
+		edit := edits[int(choice)%len(edits)]
+		text = strings.Replace(text, edit[0], edit[1], 1)
 	}
-	f.Fuzz(func(t *testing.T, first, second string, asJSON, alone bool) {
-		if strings.Contains(first+second, "slow") {
-			t.Skip()
-		}
-		s := warmSite(t, asJSON, alone)
-		for _, text := range []string{first, second, second, first} {
-			s.compare(t, text)
-		}
+	place := int(at) % len(text)
+	return text[:place] + strings.ReplaceAll(insert, "slow", "") + text[place:]
+}
+
+func addEdits(f *testing.F) {
+	for i := range edits {
+		f.Add(uint8(i), uint8(i), []byte{byte(i)}, uint16(11*i), []string{"", " ", "1", `\u0041`, `"a":1,`}[i%5])
+	}
+}
+
+// Run it with -fuzzminimizetime 0, since goroutines make its coverage vary.
+func FuzzDirectDispatch(f *testing.F) {
+	addEdits(f)
+	f.Fuzz(func(t *testing.T, mode, action uint8, choices []byte, at uint16, insert string) {
+		s := newSite(protected(mode&4 != 0), mode&8 != 0)
+		method := directMethods[mode&3]
+		s.send(request(method, "working"), true)
+		// Each is a precedent, if the SDK serves it, for one that differs a little.
+		s.send(edited(request(method, "working"), choices, 0, ""), true)
+		s.send(edited(request(method, "working"), choices[min(1, len(choices)):], at, insert), true)
+		s.compare(t, edited(request(method, actions[int(action)%len(actions)]), choices, at, insert))
 	})
 }
 

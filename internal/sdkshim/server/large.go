@@ -22,12 +22,9 @@ var setAside sync.Map // a token to the bytes that it stands for
 
 const tokenRandom = 26 // the length of rand.Text
 
-var (
-	// A client may learn how a token for arguments starts, from an error that quotes them.
-	argumentsMark = []byte(`{"mcptasks-arguments-`)
-	// This one never leaves the process, so that no other text can pass for such a token.
-	resultMark = []byte(`"` + rand.Text())
-)
+// Tokens start with these, so that no other text passes for one. They differ because an error may
+// quote a call's arguments, and the mark of results must never leave the process.
+var argumentsMark, resultMark = []byte(`{"` + rand.Text()), []byte(`"` + rand.Text())
 
 func newToken(mark, value []byte) string {
 	token := string(mark) + rand.Text()[:tokenRandom] + `"`
