@@ -111,7 +111,14 @@ func (c toolCall) finish(ctx context.Context, result *mcp.CallToolResult, err er
 	case errors.Is(ctx.Err(), context.Canceled) && !c.keep:
 		return c.cancelInterrupted(ctx, task.Handle)
 	}
+	c.noteChildStops()
 	return resumableError{err, c.resumeCommand(task.Handle.TaskID)}
+}
+
+func (c toolCall) noteChildStops() {
+	if c.target.isChild() {
+		c.notef("The server stops with this command, so the task can be resumed only if the server stores it. Work that is under way runs again or fails.")
+	}
 }
 
 // cancelInterrupted says how to resume first, since a second Ctrl-C ends the process at once.

@@ -6,14 +6,12 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mcptasks/mcptasks/agenttools"
 	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskclient"
 )
 
 // detach starts a task and prints its handle, if that will work in a later process.
 func (c toolCall) detach(ctx context.Context, params *mcp.CallToolParams) error {
-	_, isChild := c.target.server.(*agenttools.Command)
 	var (
 		task        *taskclient.Task
 		hasSessions bool // only the older protocol has them, and many servers tie their tasks to them
@@ -31,7 +29,7 @@ func (c toolCall) detach(ctx context.Context, params *mcp.CallToolParams) error 
 		c.notef("The server ran the call without a task, so this is its result and not a handle.")
 		return c.finish(ctx, task.Result, nil)
 	}
-	if hasSessions || isChild {
+	if hasSessions || c.target.isChild() {
 		switch err := c.checkHandle(ctx, task.Handle); {
 		case errors.Is(err, errSessionOnly):
 			c.notef("The server keeps a task only for the session that started it, so there can be no handle. Waiting for the result instead.")
@@ -42,9 +40,7 @@ func (c toolCall) detach(ctx context.Context, params *mcp.CallToolParams) error 
 			c.notef("Could not check that the handle works in another session: %s", oneLine(withoutURL(err).Error()))
 		}
 	}
-	if isChild {
-		c.notef("The server stops with this command. The task goes on only if the server runs it elsewhere, or again when it next starts.")
-	}
+	c.noteChildStops()
 	if u := c.target.url; u != nil && *withoutSecrets(u) != *u {
 		c.notef("The handle leaves out the URL's credentials.")
 	}

@@ -35,7 +35,7 @@ func TestACommandAsTheServer(t *testing.T) {
 
 	// The question is in the file, so it outlives the child.
 	durable := []string{"--", server, "-stdio", "-db", "my tasks.db"}
-	line := sh.run(exitUnanswered, append([]string{"call", "ask_parked"}, durable...)...).resumeCommand()
+	line := sh.run(exitUnanswered, append([]string{"call", "ask_parked"}, durable...)...).says("only if the server stores it").resumeCommand()
 	id := sh.run(exitOK, append([]string{"list", "--status", "unfinished"}, durable...)...).out.String()
 	id = strings.Fields(strings.Split(id, "\n")[1])[0]
 	sh.run(exitOK, append([]string{"show", id}, durable...)...).prints("input_required", "Question")

@@ -87,6 +87,11 @@ func (t *target) String() string {
 	return t.entry
 }
 
+func (t *target) isChild() bool {
+	_, ok := t.server.(*agenttools.Command)
+	return ok
+}
+
 // offers reports whether the configuration leaves a tool switched on.
 func (t *target) offers(tool string) bool {
 	if server, ok := t.server.(*agenttools.HTTP); ok {
