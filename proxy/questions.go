@@ -123,10 +123,11 @@ func (l *link) hostsToAsk(q *question) []*host {
 	return slices.DeleteFunc(hosts, func(h *host) bool { return !q.declaredBy(h) })
 }
 
-// ask asks on the host's session if the request has no task, so that a quick call still
-// writes nothing. A task's questions are stored, for whichever host follows it.
+// ask asks on the host's session if it can, so that a quick call still writes nothing and a
+// refusal reaches the upstream. But a person may be long in answering, so a task's form is
+// stored, for whichever host follows the task.
 func (r *request) ask(ctx context.Context, q *question) (mcp.Result, error) {
-	if r.host != nil && taskserver.TaskID(r.ctx) == "" {
+	if r.host != nil && (q.method != methodElicit || taskserver.TaskID(r.ctx) == "") {
 		if res, err := r.link.sendToHost(ctx, r.host, q.method, q.params); err == nil || replyIn(err) != nil || ctx.Err() != nil {
 			return res, err
 		}

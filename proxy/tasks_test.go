@@ -51,6 +51,29 @@ func TestALongCallGivesAHandle(t *testing.T) {
 	})
 }
 
+func TestARefusalReachesALongCall(t *testing.T) {
+	r := newRig(t)
+	h := r.stdio(legacy, r.child(soon)...)
+	sampling := h.begin("sample", "a")
+	r.release("a")
+	h.expect("wait_for_task", sampling, "the user said no")
+}
+
+// An upstream on 2025-11-25 does not say which call a question is for.
+func TestAQuestionAmongSeveralCalls(t *testing.T) {
+	eachVersion(t, []string{legacy, stateless}, func(r rig, version string) {
+		h := r.stdio(version, append(r.child(soon), legacy)...)
+		asking, later := h.begin("ask", "asking"), h.begin("write", "later")
+		r.sees("start later", 1)
+		r.release("asking")
+		if version == stateless { // the question goes to the latest call, and moves when that ends
+			r.awaitRows("mcp_tasks WHERE status = 'input_required'", 1)
+			h.expect("cancel_task", later, "Cancelled")
+		}
+		h.expect("wait_for_task", asking, "hello ada")
+	})
+}
+
 func TestALongCallGivesATask(t *testing.T) {
 	eachVersion(t, []string{legacy, stateless}, func(r rig, version string) {
 		h, session := r.withTasks(version, r.child(soon)...)

@@ -145,7 +145,10 @@ func newUpstream(f folder, versions ...string) *mcp.Server {
 		// Before 2026-07-28 the SDK sends this as a request.
 		return &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{"name": &mcp.ElicitParams{Message: "Who? " + in.Job, RequestedSchema: nameForm}}}, nil
 	})
-	add("sample", func(ctx context.Context, req *mcp.CallToolRequest, _ job) (*mcp.CallToolResult, error) {
+	add("sample", func(ctx context.Context, req *mcp.CallToolRequest, in job) (*mcp.CallToolResult, error) {
+		if in.Job != "" && !f.await(ctx, "release "+in.Job, 1) {
+			return nil, ctx.Err()
+		}
 		answer, err := req.Session.CreateMessage(ctx, &mcp.CreateMessageParams{MaxTokens: 1})
 		if err != nil {
 			return nil, err
