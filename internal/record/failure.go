@@ -216,6 +216,10 @@ func encodeField(v reflect.Value) json.RawMessage {
 	if err != nil || json.Unmarshal(encoded, decoded.Interface()) != nil || !sameValue(v, decoded.Elem()) {
 		return nil
 	}
+	dropCredentials(decoded)
+	if encoded, err = json.Marshal(decoded.Elem().Interface()); err != nil {
+		return nil
+	}
 	return encoded
 }
 
