@@ -24,12 +24,17 @@ func compareSizes(l *lab, d dialect) ([]row, error) {
 		return nil, err
 	}
 	// The oldest fifth are past their retention, for the sweeps to work on.
-	stale := *store
-	stale.retention = time.Millisecond
-	if _, err := stale.fill(*many / 5); err != nil {
+	add := func(ctx context.Context, i int) error {
+		_, err := store.finished(ctx, i%callers)
+		return err
+	}
+	usual := store.retention
+	store.retention = time.Millisecond
+	if err := store.fillLarge(*many/5, add); err != nil {
 		return nil, err
 	}
-	if _, err := store.fill(*many - *many/5); err != nil {
+	store.retention = usual
+	if err := store.fillLarge(*many-*many/5, add); err != nil {
 		return nil, err
 	}
 

@@ -25,11 +25,11 @@ var (
 	wide      = flag.Bool("wide", false, "measure how time grows with size, in place of the table")
 	heavy     = flag.Bool("heavy", false, "measure a node under one heavy user, in place of the table")
 	loadTime  = flag.Duration("load", 40*time.Second, "longest time for each load of -heavy")
-	rounds    = flag.Int("rounds", 5, "measured rounds")
-	roundTime = flag.Duration("time", 1500*time.Millisecond, "length of a round")
+	rounds    = flag.Int("rounds", 3, "measured rounds")
+	roundTime = flag.Duration("time", 750*time.Millisecond, "length of a round")
 	few       = flag.Int("few", 10_000, "rows in a table before it is measured, and tasks running or waiting at once")
 	many      = flag.Int("many", 1_000_000, "rows in a large table")
-	pause     = flag.Duration("pause", 5*time.Millisecond, "idle time before each answer and each commit in wake")
+	pause     = flag.Duration("pause", 5*time.Millisecond, "idle time before each sample of wake")
 	chart     = flag.String("chart", "", "also draw the comparisons with peers in this SVG file")
 )
 
@@ -65,11 +65,12 @@ func run() error {
 	if *heavy {
 		return inLab(func(l *lab) error { return goHeavy(l, chosen) })
 	}
-	fmt.Printf("%s, %s/%s, %d cores; medians of %d rounds of %v, ± half the range\n\n",
-		runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), *rounds, *roundTime)
+	fmt.Printf("%s, %s/%s, %d cores", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	if *wide {
+		fmt.Printf("; medians of %d runs after a warm-up, or one run if that takes over %v\n\n", *rounds, longRun)
 		return inLab(func(l *lab) error { return goWide(l, chosen) })
 	}
+	fmt.Printf("; medians of %d rounds of %v, ± half the range\n\n", *rounds, *roundTime)
 	for _, name := range chosen {
 		if !slices.ContainsFunc(suites, func(s suite) bool { return s.name == name }) {
 			return fmt.Errorf("there is no suite %q", name)

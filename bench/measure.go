@@ -42,8 +42,13 @@ func contend(name, unit string, round func() (float64, error)) *contender {
 
 // interleave runs a warm-up round and then the measured ones, in each of which the
 // contenders take turns, starting with a different one each time.
-func interleave(contenders ...*contender) error {
-	for round := range *rounds + 1 {
+func interleave(contenders ...*contender) error { return interleaveFrom(0, contenders) }
+
+// interleaveCold has no warm-up, for contenders that start a new process each round.
+func interleaveCold(contenders ...*contender) error { return interleaveFrom(1, contenders) }
+
+func interleaveFrom(first int, contenders []*contender) error {
+	for round := first; round <= *rounds; round++ {
 		for i := range contenders {
 			c := contenders[(i+round)%len(contenders)]
 			runtime.GC()

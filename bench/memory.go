@@ -54,7 +54,7 @@ func memorySuite(l *lab) ([]row, error) {
 	}
 	running, modern := l.memoryOf("ours", fresh, legacy, hold), l.memoryOf("ours", fresh, extension, hold)
 	peer := l.memoryOf("mcp-go", func() (childSpec, error) { return childSpec{Server: "mcp-go"}, nil }, legacy, hold)
-	if err := interleave(running, modern, peer); err != nil {
+	if err := interleaveCold(running, modern, peer); err != nil {
 		return nil, err
 	}
 
@@ -63,7 +63,7 @@ func memorySuite(l *lab) ([]row, error) {
 		return nil, err
 	}
 	question := [][]byte{[]byte(`{"method":"elicitation/create","params":{"mode":"form","message":"Go on?"}}`)}
-	err = repeat(*many, fillers, func(ctx context.Context, i int) error {
+	err = store.fillLarge(*many, func(ctx context.Context, i int) error {
 		t, err := store.create(ctx, callers+i/100) // other users than those who call below
 		if err == nil {
 			_, err = store.Update(ctx, taskstore.AnyOwner(service), t.ID, taskstore.Park{By: t.Holder(), Questions: question, State: []byte("{}")})
@@ -80,7 +80,7 @@ func memorySuite(l *lab) ([]row, error) {
 	}
 	parked := l.memoryOf("ours", func() (childSpec, error) { return childSpec{Server: "ours", Database: store.database}, nil }, extension, work)
 	none := l.memoryOf("with none", fresh, extension, work)
-	if err := interleave(parked, none); err != nil {
+	if err := interleaveCold(parked, none); err != nil {
 		return nil, err
 	}
 	return []row{

@@ -12,7 +12,6 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/tidwall/gjson"
-	"gorm.io/gorm"
 
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -85,23 +84,13 @@ func compareSleepers(l *lab, d dialect) ([]row, error) {
 // fillWithSleepers adds tasks that are suspended for a day.
 func (s *ourStore) fillWithSleepers(n int) error {
 	until := time.Now().Add(24 * time.Hour)
-	err := repeat(n, fillers, func(ctx context.Context, i int) error {
+	return s.fillLarge(n, func(ctx context.Context, i int) error {
 		t, err := s.create(ctx, callers+i/100) // other users than those who call
 		if err == nil {
 			_, err = s.Update(ctx, taskstore.AnyOwner(service), t.ID, taskstore.Suspend{By: t.Holder(), Until: until.Add(time.Duration(i) * time.Millisecond)})
 		}
 		return err
 	})
-	if err != nil || s.Dialect != onPostgres {
-		return err
-	}
-	_, pool, err := s.open(gorm.Config{})
-	if err != nil {
-		return err
-	}
-	defer pool.Close()
-	_, err = pool.Exec(`VACUUM ANALYZE`)
-	return err
 }
 
 // measureIdle watches both nodes over the same rounds, so that whatever else the machine does

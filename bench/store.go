@@ -61,6 +61,7 @@ type ourStore struct {
 	taskstore.TaskStore
 	database
 	retention time.Duration
+	copies    int // that fillLarge has made
 }
 
 func (l *lab) newStore(d dialect) (*ourStore, error) {
@@ -73,7 +74,7 @@ func (l *lab) newStore(d dialect) (*ourStore, error) {
 		return nil, err
 	}
 	l.later(closeStore)
-	return &ourStore{store, db, 24 * time.Hour}, nil
+	return &ourStore{TaskStore: store, database: db, retention: 24 * time.Hour}, nil
 }
 
 func (s *ourStore) create(ctx context.Context, user int) (*taskstore.Task, error) {
@@ -114,14 +115,11 @@ func (s *ourStore) lifecycle(ctx context.Context, caller int) error {
 // fillers is how many write at once when a table is being filled.
 const fillers = 1024
 
-// fill adds finished tasks, and returns an operation that gets one of the first few.
+// fill adds finished tasks, and returns an operation that gets one of them.
 func (s *ourStore) fill(n int) (get operation, _ error) {
-	tasks := make([]*taskstore.Task, min(n, *few))
-	err := repeat(n, fillers, func(ctx context.Context, i int) error {
-		t, err := s.finished(ctx, i%callers)
-		if i < len(tasks) {
-			tasks[i] = t
-		}
+	tasks := make([]*taskstore.Task, n)
+	err := repeat(n, fillers, func(ctx context.Context, i int) (err error) {
+		tasks[i], err = s.finished(ctx, i%callers)
 		return err
 	})
 	return func(ctx context.Context, _ int) error {

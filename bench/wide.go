@@ -86,6 +86,9 @@ func goWide(l *lab, chosen []string) error {
 	return nil
 }
 
+// longRun is the time past which a warm-up makes little difference.
+const longRun = 400 * time.Millisecond
+
 func (c wideCase) measure(l *lab, d dialect, size int) (string, error) {
 	w := &wideRig{lab: l}
 	db, err := l.newDatabase(d)
@@ -112,13 +115,20 @@ func (c wideCase) measure(l *lab, d dialect, size int) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	took := contend(c.name, " ms", func() (float64, error) {
+	var took series
+	for run := range *rounds + 1 {
 		start := time.Now()
-		err := work()
-		return time.Since(start).Seconds() * 1000, err
-	})
-	if err := interleave(took); err != nil {
-		return "", err
+		if err := work(); err != nil {
+			return "", err
+		}
+		elapsed := time.Since(start)
+		long := run == 0 && elapsed > longRun
+		if run > 0 || long {
+			took.add(elapsed.Seconds() * 1000)
+		}
+		if long {
+			break
+		}
 	}
 	cell := figure(float64(size)) + ": " + figure(took.median()) + " ms"
 	if strings.HasPrefix(c.name, "stdio") || strings.HasPrefix(c.name, "memory") { // its server has no address to ask
