@@ -108,7 +108,7 @@ func TestInterruptCancelsACallButNotAWait(t *testing.T) {
 	sh, n := asAlice(t)
 	interrupt := func(args ...string) *process {
 		p := sh.start(args...)
-		p.log.await(t, `25% A\u001b[2J`) // while the tool runs
+		p.log.await(t, `25% · A\u001b[2J`) // while the tool runs
 		must(t, p.Process.Signal(os.Interrupt))
 		return p.exits(exitInterrupted)
 	}
@@ -210,7 +210,7 @@ func TestShowReadsWhatAServerStores(t *testing.T) {
 	n := startNode(t, store)
 	handle := sh.json("call", "--detach", n.url, "ask", nameForm.String()).Get("handle").Str
 	sh.run(exitUnanswered, "wait", handle)
-	sh.run(exitOK, "show", handle).prints("waiting for 1 answer on live node", "q1, open: Who?", "1. prepare")
+	sh.run(exitOK, "show", handle).prints("waiting for 1 answer on live node", "Asked question 1: Who?", `Step "prepare" finished`)
 	sh.piping("Ada\n").run(exitOK, "wait", handle)
 	equal(t, sh.json("show", handle, "--payloads").Get("[arguments.text,steps.0.result,questions.0.answer.content.name,result.content.0.type]").Raw, `["Who?",7,"Ada","text"]`)
 
