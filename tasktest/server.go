@@ -142,7 +142,17 @@ func (s *Server) Store() taskstore.TaskStore { return s.store }
 
 // HTTPClient returns an HTTP client for the server's other routes. It reaches the present node,
 // whichever host an http:// URL names.
-func (s *Server) HTTPClient() *http.Client { return &http.Client{Transport: s.web} }
+func (s *Server) HTTPClient() *http.Client { return &http.Client{Transport: testTransport{s}} }
+
+// A testTransport ends each request with the test. A response that a failing test left open would
+// otherwise keep a goroutine waiting, for which synctest panics.
+type testTransport struct{ s *Server }
+
+func (t testTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancel(req.Context())
+	t.s.t.Cleanup(cancel)
+	return t.s.web.RoundTrip(req.WithContext(ctx))
+}
 
 func (s *Server) current() *node {
 	s.mu.Lock()
