@@ -50,7 +50,10 @@ func (h *httpHandler) readBody(w http.ResponseWriter, r *http.Request, arrived *
 		if !awaitRoom(r, arrived.body, int(size)) {
 			return nil, h.refuseAsBusy(w, "1", io.MultiReader(bytes.NewReader(body), source))
 		}
-		body, err = io.ReadAll(io.MultiReader(bytes.NewReader(body), watchedReader{source, sender}))
+		whole := bytes.NewBuffer(body)
+		whole.Grow(int(min(r.ContentLength, limit)) + bytes.MinRead) // so that a declared length is read with no copy
+		_, err = whole.ReadFrom(watchedReader{source, sender})
+		body = whole.Bytes()
 		arrived.body.Charge(len(body))
 	}
 
