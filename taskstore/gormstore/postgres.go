@@ -157,9 +157,6 @@ func (p *postgres) in(column string, values []string) (string, []any) {
 }
 
 func (p *postgres) tasksByID(ids []string) (string, []any) {
-	if len(ids) == 1 { // the usual case on a quiet node, and cheaper to set up
-		return p.db.Tasks() + ` t WHERE t.id = ?`, []any{ids[0]}
-	}
 	where, args := p.in("t.id", ids)
 	return p.db.Tasks() + ` t WHERE ` + where, args
 }
