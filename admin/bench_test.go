@@ -131,6 +131,8 @@ func benchmarkOperators(b *testing.B, store taskstore.TaskStore, middle time.Tim
 	list("late-page-of-errors", ops.FilterText{Status: "errors"}, half.Next, 50)
 	list("finished-before", ops.FilterText{Status: "finished", Until: ops.Stamp(middle)}, start, 50)
 	list("created-before", ops.FilterText{Status: "finished", OlderThan: ops.Stamp(middle)}, start, 50)
+	list("errors-created-before", ops.FilterText{Status: "errors", OlderThan: ops.Stamp(middle)}, start, 50)
+	list("none-created-before", ops.FilterText{Status: "cancelled", OlderThan: ops.Stamp(middle)}, start, 0)
 	list("failed", ops.FilterText{Status: "failed"}, start, 50)
 	list("tool-errors", ops.FilterText{Tool: "tool3", Status: "errors"}, start, 50)
 	list("one-error", ops.FilterText{Error: stats.Tools[0].CommonErrors[1].Key}, start, 50)

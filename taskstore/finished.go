@@ -60,8 +60,30 @@ type Finished struct {
 	// Since and Until bound the time of the finish. Until is the first that is left out.
 	Since, Until time.Time
 
-	// Below is the position of the last task of the previous page.
+	// Below is the position of the last task of the previous page. It is not used with ByID.
 	Below Position
+
+	// ByID orders the tasks by descending ID instead. With IDs.Before, that finds old tasks
+	// without passing over all that were created later.
+	ByID bool
+}
+
+// Compare orders tasks as q does.
+func (q Finished) Compare(a, b *Task) int {
+	if q.ByID {
+		return strings.Compare(b.ID, a.ID)
+	}
+	return b.Position().Compare(a.Position())
+}
+
+// After returns the query for the page that follows t.
+func (q Finished) After(t *Task) Finished {
+	if q.ByID {
+		q.IDs.Before = t.ID
+	} else {
+		q.Below = t.Position()
+	}
+	return q
 }
 
 // Selects reports whether q selects t, as of t.ReadAt.

@@ -14,7 +14,7 @@ func (a *app) listCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List tasks, and say where each unfinished one is",
-		Long:  "List unfinished tasks, oldest first, and then finished ones, from the last to finish.",
+		Long:  "List unfinished tasks, oldest first, and then finished ones, from the last to finish.\nWith --older-than and no --until, those are from the last to be created.",
 		Example: `  mcptasks list --status stuck
   mcptasks list --status unfinished --older-than 1h
   mcptasks list --owner alice --tool deploy --status errors --since 2h`,

@@ -33,15 +33,15 @@ func NewSurvey(store taskstore.TaskStore, f Filter, window int) *Survey {
 	return &Survey{store: store, filter: f, now: time.Now(), window: window}
 }
 
-// scanFinished visits the tasks that q selects, the last to finish first, until visit returns
-// false. size is how many that is likely to be.
+// scanFinished visits the tasks that q selects, in its order, until visit returns false. size is
+// how many that is likely to be.
 func (s *Survey) scanFinished(ctx context.Context, q taskstore.Finished, size int, visit func(*taskstore.Task) bool) error {
 	for size = min(size, scanBatch); ; size = min(4*size, scanBatch) {
 		tasks, err := s.store.List(ctx, s.filter.scope(), q, size)
 		if err != nil || slices.ContainsFunc(tasks, func(t *taskstore.Task) bool { return !visit(t) }) || len(tasks) < size {
 			return err
 		}
-		q.Below = tasks[size-1].Position()
+		q = q.After(tasks[size-1])
 	}
 }
 
@@ -49,10 +49,11 @@ func (s *Survey) scanFinished(ctx context.Context, q taskstore.Finished, size in
 //
 // A list has two parts: the tasks that were unfinished at the cursor's time, by ID, and then
 // those that had finished, by their finish. So a task that finishes while someone pages
-// through the list keeps its place, and comes exactly once.
+// through the list keeps its place, and comes exactly once. In a list of old tasks the second
+// part is by descending ID.
 type Cursor struct {
 	finished bool   // it is in the second part
-	at       int64  // in Unix milliseconds: the time between the parts, or in the second part the last task's finish
+	at       int64  // in Unix milliseconds: the time between the parts, or in a second part by finish the last task's
 	id       string // the last task's, or "" at the start of the second part
 }
 
@@ -89,13 +90,24 @@ func ParseCursor(s string) (Cursor, error) {
 	return c, nil
 }
 
-func below(t *taskstore.Task) Cursor { return Cursor{true, t.Position().At, t.ID} }
+// past returns the cursor that follows t, which q found from c.
+func (c Cursor) past(q taskstore.Finished, t *taskstore.Task) Cursor {
+	if q.ByID {
+		return Cursor{true, c.at, t.ID}
+	}
+	return Cursor{true, t.Position().At, t.ID}
+}
 
 // resume narrows q to the finished tasks from c on.
 func (c Cursor) resume(q taskstore.Finished) taskstore.Finished {
-	if until := time.UnixMilli(c.at); c.finished && c.id != "" {
-		q.Below = taskstore.Position{At: c.at, ID: c.id}
-	} else if c.at > 0 && (q.Until.IsZero() || until.Before(q.Until)) {
+	if c.finished && c.id != "" {
+		if !q.ByID {
+			q.Below = taskstore.Position{At: c.at, ID: c.id}
+			return q
+		}
+		q.IDs.Before = min(q.IDs.Before, c.id)
+	}
+	if until := time.UnixMilli(c.at); c.at > 0 && (q.Until.IsZero() || until.Before(q.Until)) {
 		q.Until = until
 	}
 	return q
@@ -124,7 +136,8 @@ func (l *Listing) Note() string {
 }
 
 // List returns a page of the unfinished tasks, oldest first, and then the finished ones, the
-// last to finish first.
+// last to finish first. With an age to be older than and no end to the period, the last to be
+// created comes first instead.
 func (s *Survey) List(ctx context.Context, from Cursor, limit int) (_ *Listing, err error) {
 	limit = min(limit, math.MaxInt32)
 	list, f := &Listing{Tasks: []*Task{}, Window: s.window}, s.filter
@@ -218,7 +231,10 @@ func (s *Survey) withFinishedSince(ctx context.Context, unfinished []*taskstore.
 
 // listFinished adds the second part of the list.
 func (s *Survey) listFinished(ctx context.Context, list *Listing, from Cursor, limit int) error {
-	q, key := from.resume(s.filter.finished(s.now)), s.filter.errorKey
+	q, key := s.filter.finished(s.now), s.filter.errorKey
+	// In the order of finish, old tasks would be found only after all that were created later.
+	q.ByID = q.IDs.Before != "" && q.Until.IsZero()
+	q = from.resume(q)
 	if q.Endings = endings[s.filter.class]; key != "" && s.filter.class == "" {
 		q.Endings = endings[Errors]
 	}
@@ -232,7 +248,7 @@ func (s *Survey) listFinished(ctx context.Context, list *Listing, from Cursor, l
 			list.Next, list.FinishedCut = from, len(list.Tasks) < limit
 			return false
 		}
-		if from = below(t); selected {
+		if from = from.past(q, t); selected {
 			list.Tasks = append(list.Tasks, summarize(t))
 		}
 		return true

@@ -166,6 +166,28 @@ func TestFiltersAndPages(t *testing.T) {
 	})
 }
 
+func TestOldTasksAreListedByCreation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := memstore.New()
+		var ids []string
+		for i := range 6 {
+			ids = append(ids, seed.Add(t, store, seed.Task{Age: time.Duration(i) * time.Hour}))
+		}
+		for _, id := range ids[:4] { // the newest finishes first
+			time.Sleep(time.Minute)
+			ok(store.Update(t.Context(), taskstore.Everything(), id, taskstore.Cancel{}))(t)
+		}
+		time.Sleep(time.Minute)
+		equal(t, "by creation", listAll(t, store, ops.FilterText{OlderThan: "30m"}, 100, 1), []string{ids[5], ids[4], ids[1], ids[2], ids[3]})
+		equal(t, "by finish", listAll(t, store, ops.FilterText{OlderThan: "30m", Until: "1s"}, 100, 1), []string{ids[5], ids[4], ids[3], ids[2], ids[1]})
+
+		old := ops.FilterText{OlderThan: "30m"}
+		first := ok(survey(t, store, old, 100).List(t.Context(), ops.Cursor{}, 3))(t)
+		ok(store.Update(t.Context(), taskstore.Everything(), ids[5], taskstore.Cancel{}))(t)
+		equal(t, "the rest, without one that has finished since", len(ok(survey(t, store, old, 100).List(t.Context(), first.Next, 9))(t).Tasks), 2)
+	})
+}
+
 func sorted(s string) string { return string(slices.Sorted(slices.Values([]rune(s)))) }
 
 func survey(t *testing.T, store taskstore.TaskStore, text ops.FilterText, window int) *ops.Survey {

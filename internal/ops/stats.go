@@ -119,7 +119,7 @@ func (s *Survey) Stats(ctx context.Context, from Cursor) (*Stats, error) {
 	err = s.scanFinished(ctx, q, scanBatch, func(t *taskstore.Task) bool {
 		// It stops between two milliseconds, so that a list of the period has just the same tasks.
 		if len(stats.endings) >= s.window && (t.Unindexed || t.UpdatedAt.Before(last.UpdatedAt)) {
-			stats.FinishedCut, stats.Since, stats.Next = true, last.UpdatedAt.UTC(), below(last)
+			stats.FinishedCut, stats.Since, stats.Next = true, last.UpdatedAt.UTC(), from.past(q, last)
 			return false
 		}
 		if _, known := finishedSince[t.ID]; known {
@@ -133,7 +133,7 @@ func (s *Survey) Stats(ctx context.Context, from Cursor) (*Stats, error) {
 		return nil, err
 	}
 	stats.narrowStarted(s.filter)
-	stats.addUnfinished(nodes, slices.DeleteFunc(slices.Clone(unfinished), func(t *taskstore.Task) bool { return finishedSince[t.ID] }))
+	stats.addUnfinished(nodes, slices.DeleteFunc(unfinished, func(t *taskstore.Task) bool { return finishedSince[t.ID] }))
 	stats.sumUp()
 	stats.Nodes, stats.LastNodes, err = nodes.nodes(ctx, s.store, s.now, max(s.window, DefaultWindow))
 	return stats.Stats, err

@@ -19,41 +19,77 @@ func (s *Store) listFinished(ctx context.Context, scope taskstore.Scope, q tasks
 		return nil, err
 	}
 	if tasks, all, err := s.smallScope(ctx, scope, q); all || err != nil {
-		return latest(slices.DeleteFunc(tasks, func(t *taskstore.Task) bool { return !q.Selects(t) }), limit), err
+		return firstOf(q, slices.DeleteFunc(tasks, func(t *taskstore.Task) bool { return !q.Selects(t) }), limit), err
 	}
 	endings := slices.DeleteFunc(slices.Clone(allEndings), func(e taskstore.Ending) bool { return len(q.Endings) > 0 && !slices.Contains(q.Endings, e) })
+	if len(endings) == 0 {
+		return nil, nil
+	}
 
 	var tasks []*taskstore.Task
-	read := func(f *filter, order string, size int) error {
+	read := func(f *filter, order string) error {
 		f.checkScope(scope)
 		f.checkIDs(q.IDs)
 		f.check("t.expires_at > " + s.engine.now())
-		page, err := s.fillPage(ctx, q, s.from(f)+order+s.engine.sparseLimit("?"), f.args, size)
-		tasks = latest(append(tasks, page...), limit)
+		page, err := s.fillPage(ctx, q, s.from(f)+order+s.engine.sparseLimit("?"), f.args, limit)
+		tasks = firstOf(q, append(tasks, page...), limit)
 		return err
+	}
+	order := " ORDER BY t.finished_at DESC, t.id DESC"
+	if q.ByID {
+		// Tasks that are common are soon found by the primary key. Rare ones are quicker to
+		// take from the indexes, and sort.
+		f, lowest, err := s.nearestByID(ctx, q.IDs)
+		if err != nil {
+			return nil, err
+		}
+		f.checkFinished(endings, q)
+		if err := read(f, " ORDER BY t.id DESC"); err != nil || len(tasks) == limit || lowest == "" {
+			return tasks, err
+		}
+		q.IDs.Before, order = lowest, " ORDER BY substr(t.id, 1) DESC" // by the plain ID, the planner would go on by the primary key
 	}
 	if pastIndexed := q.Below.ID != "" && q.Below.At == 0; !pastIndexed {
 		for _, ending := range endings {
 			within := q
-			if len(tasks) == limit { // nothing earlier could get on the page
+			if len(tasks) == limit && !q.ByID { // nothing earlier could get on the page
 				within.Since = tasks[limit-1].UpdatedAt
 			}
-			if err := read(endedAs(ending, within), " ORDER BY t.finished_at DESC, t.id DESC", limit); err != nil {
+			if err := read(endedAs(ending, within), order); err != nil {
 				return nil, err
 			}
 		}
 	}
-	if len(tasks) < limit && len(endings) > 0 {
-		if err := read(unindexed(endings, q), s.engine.orderWithin("t.ending DESC, t.finished_at DESC", "t.id DESC"), limit-len(tasks)); err != nil {
+	if len(tasks) < limit || q.ByID {
+		if err := read(unindexed(endings, q), s.engine.orderWithin("t.ending DESC, t.finished_at DESC", "t.id DESC")); err != nil {
 			return nil, err
 		}
 	}
 	return tasks, nil
 }
 
-func latest(tasks []*taskstore.Task, limit int) []*taskstore.Task {
-	slices.SortFunc(tasks, func(a, b *taskstore.Task) int { return b.Position().Compare(a.Position()) })
+func firstOf(q taskstore.Finished, tasks []*taskstore.Task, limit int) []*taskstore.Task {
+	slices.SortFunc(tasks, q.Compare)
 	return tasks[:min(len(tasks), limit)]
+}
+
+// rowsTriedByID is enough to fill a page of 50 if one task in 200 is selected.
+const rowsTriedByID = 10_000
+
+// nearestByID selects the rowsTriedByID rows with the highest IDs in a range, and returns the
+// lowest of those IDs, or "" if the range has fewer.
+func (s *Store) nearestByID(ctx context.Context, ids taskstore.IDRange) (_ *filter, lowest string, err error) {
+	from := func(id string) *filter {
+		f := new(filter)
+		if f.and("t.id >= ?", id); ids.Before != "" {
+			f.and("t.id < ?", ids.Before)
+		}
+		return f
+	}
+	all := from(ids.After)
+	query := `SELECT t.id FROM ` + s.from(all) + ` ORDER BY t.id DESC LIMIT 1 OFFSET ?`
+	err = s.engine.query(ctx, query, append(all.args, rowsTriedByID-1), func(rows *sql.Rows) error { return rows.Scan(&lowest) })
+	return from(max(lowest, ids.After)), lowest, err
 }
 
 // endedAs selects one range of an index.
@@ -86,6 +122,13 @@ func unindexed(endings []taskstore.Ending, q taskstore.Finished) *filter {
 	if q.Below.ID != "" && q.Below.At == 0 {
 		f.and("t.id < ?", q.Below.ID)
 	}
+	f.checkFinished(endings, q)
+	return f
+}
+
+// checkFinished adds q's conditions, but for those on IDs, by the columns that every version writes.
+func (f *filter) checkFinished(endings []taskstore.Ending, q taskstore.Finished) {
+	f.check("t.active_owner IS NULL")
 	if q.Tool != "" {
 		f.check("t.tool = ?", q.Tool)
 	}
@@ -97,14 +140,13 @@ func unindexed(endings []taskstore.Ending, q taskstore.Finished) *filter {
 	}
 	for _, ending := range allEndings {
 		if !slices.Contains(endings, ending) {
-			f.check("NOT (" + unindexedEndings[ending] + ")")
+			f.check("NOT (" + endingConditions[ending] + ")")
 		}
 	}
-	return f
 }
 
 // Quotes inside JSON strings are escaped, so no stored text can look like the flag.
-var unindexedEndings = map[taskstore.Ending]string{
+var endingConditions = map[taskstore.Ending]string{
 	taskstore.EndedWell:      `t.status = 'completed' AND t.details NOT LIKE '%"toolError":true%'`,
 	taskstore.EndedToolError: `t.details LIKE '%"toolError":true%'`,
 	taskstore.EndedFailed:    `t.status = 'failed'`,

@@ -45,15 +45,22 @@ func TestFinishedOfLargeScopesAndOfVersion1(t *testing.T) {
 		}
 		must.Succeed(t, db.Table("mcp_tasks").Create(rows).Error)
 		create(t, store)
-		slices.SortFunc(tasks, func(a, b *taskstore.Task) int { return b.Position().Compare(a.Position()) })
+		// More rows than are tried by the primary key, among the others, and past their retention.
+		testdb.Exec(t, db, `INSERT INTO mcp_tasks (id, service, owner, tool, status, revision, run_at, created_at, updated_at, expires_at, details)
+			SELECT concat('`+tasks[700].ID[:16]+`', substr(a.id, 27), substr(b.id, 27)), 'gone', 'user:gone', 'tool0', 'failed', 2, 0, 1, 1, 1, a.details
+			FROM (SELECT id, details FROM mcp_tasks LIMIT 100) a, (SELECT id FROM mcp_tasks LIMIT 101) b`)
+		middle := tasks[900].ID
 
 		for _, scope := range []taskstore.Scope{taskstore.Everything(), all, mine, taskstore.AnyService(taskstore.Anonymous())} {
 			for _, q := range []taskstore.Finished{
 				{}, {Tool: "tool1"},
 				{Endings: []taskstore.Ending{taskstore.EndedWell, taskstore.EndedCancelled}},
 				{Endings: []taskstore.Ending{taskstore.EndedToolError, taskstore.EndedFailed}, Tool: "tool0"},
-				{Since: now.Add(-200 * time.Second), Until: now.Add(-100 * time.Second), IDs: taskstore.IDRange{Before: tasks[0].ID}},
+				{Since: now.Add(-200 * time.Second), Until: now.Add(-100 * time.Second), IDs: taskstore.IDRange{Before: middle}},
+				{ByID: true, IDs: taskstore.IDRange{Before: middle}},
+				{ByID: true, Endings: []taskstore.Ending{taskstore.EndedToolError, taskstore.EndedFailed}, Tool: "tool0", Until: now.Add(-100 * time.Second)},
 			} {
+				slices.SortFunc(tasks, q.Compare)
 				var want, got []taskstore.Position
 				for _, task := range tasks {
 					if scope.Contains(task) && q.Selects(task) {
@@ -67,7 +74,7 @@ func TestFinishedOfLargeScopesAndOfVersion1(t *testing.T) {
 						break
 					}
 					for _, task := range page {
-						got, q.Below = append(got, task.Position()), task.Position()
+						got, q = append(got, task.Position()), q.After(task)
 					}
 				}
 				if !slices.Equal(got, want) {

@@ -228,6 +228,10 @@ func (x *index) selectOldest(q taskstore.Oldest) iter.Seq[*taskstore.Task] {
 
 func (x *index) selectFinished(q taskstore.Finished, now time.Time) iter.Seq[*taskstore.Task] {
 	return func(yield func(*taskstore.Task) bool) {
+		if q.ByID {
+			x.newest.Descend(&taskstore.Task{ID: cmp.Or(q.IDs.Before, afterAll)}, func(t *taskstore.Task) bool { return !q.Selects(readAt(t, now)) || yield(t) })
+			return
+		}
 		visit := func(t *taskstore.Task) bool {
 			return t.UpdatedAt.UnixMilli() >= q.Since.UnixMilli() && (!q.Selects(readAt(t, now)) || yield(t))
 		}

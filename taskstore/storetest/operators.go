@@ -61,14 +61,17 @@ func checkFinished(s *suite) {
 			{Endings: []taskstore.Ending{taskstore.EndedFailed, taskstore.EndedToolError}},
 			{Since: tasks[8].UpdatedAt, Until: tasks[1].UpdatedAt},
 			{IDs: taskstore.IDRange{After: ids[1].ID, Before: ids[8].ID}},
+			{ByID: true},
+			{ByID: true, Endings: []taskstore.Ending{taskstore.EndedWell, taskstore.EndedFailed}, IDs: taskstore.IDRange{After: ids[1].ID, Before: ids[9].ID}},
 		} {
 			if scope == taskstore.Everything() && q.Tool == "" {
 				q.Tool = tool
 			}
 			want := slices.DeleteFunc(slices.Clone(tasks), func(t *task) bool { return !scope.Contains(t) || !q.Selects(t) })
+			slices.SortFunc(want, q.Compare)
 			for page := range slices.Chunk(want, 3) {
 				equal(s, fmt.Sprintf("the page of %+v", q), s.list(scope, q, 3), page)
-				q.Below = page[len(page)-1].Position()
+				q = q.After(page[len(page)-1])
 			}
 			equal(s, fmt.Sprintf("the end of %+v", q), s.list(scope, q, 3), nil)
 		}
