@@ -35,7 +35,8 @@ func (c *client) resumeCommand(taskID string, more ...string) string {
 	case t.template != "":
 		words = append(words, "--server", secrets.within(t.template))
 	case t.url != nil && *withoutSecrets(t.url) != *t.url:
-		words = append(words, "--server", secrets.within(t.url.String()))
+		// --server expands variables. The URL may be a stranger's, and must not name one.
+		words = append(words, "--server", secrets.within(strings.ReplaceAll(t.url.String(), "${", "%24%7B")))
 	case t.url != nil:
 		words[2] = t.handle(taskID)
 	}
@@ -105,7 +106,8 @@ var (
 		regexp.MustCompile(`;\s*(` + secretName + `)\s*=\s*([^;]+)`),
 		regexp.MustCompile(`(?s)^(` + secretName + `)=(.+)`),
 		regexp.MustCompile(`(` + secretName + `)=('[^']*'|"[^"]*"|[^&\s]+)`),
-		regexp.MustCompile(`^(` + secretName + `|authorization|cookie):\s*(?:(?:bearer|basic) +)?(.+)`),
+		regexp.MustCompile(`(?i)^(?:--?[\w-]+=)?(` + secretName + `|[\w-]*(?:authorization|auth)|cookie):\s*(?:(?:bearer|basic) +)?(.+)`),
+		regexp.MustCompile(`(?i)\b(bearer) +(\S+)`),
 		regexp.MustCompile(`"(` + secretName + `)"\s*:\s*"((?:[^"\\]|\\.)+)"`),
 	}
 )

@@ -62,6 +62,11 @@ func TestAResumeCommandWorksAndShowsNoSecret(t *testing.T) {
 
 	// A handle may come from a stranger.
 	exported.run(exitFailure, "wait", n.url+"?api_key=${env:MY_KEY}#id").says("403")
+	line = ask(exported, n.url+"?api_key=hunter2&next=${env:HOME}")
+	if strings.Contains(line, "${env:HOME}") {
+		t.Errorf("%s would send the server a variable that its URL named", line)
+	}
+	resumes(exported, line)
 }
 
 func TestSecretsInACommand(t *testing.T) {
@@ -72,6 +77,7 @@ func TestSecretsInACommand(t *testing.T) {
 		{"s postgres://u:p@ss@host/db?x=1&password=b", "s postgres://u:${env:PASSWORD_2}@host/db?x=1&password=${env:PASSWORD_3}"},
 		{"docker run -e GH_TOKEN=a&b img:1@sha256:0", "docker run -e GH_TOKEN=${env:GH_TOKEN_2} img:1@sha256:0"},
 		{`s Authorization:abc {"apiKey":"a\"b"}`, `s Authorization:${env:AUTHORIZATION} {"apiKey":"${env:APIKEY}"}`},
+		{"s --header=Authorization:abc X-Auth:def", "s --header=Authorization:${env:AUTHORIZATION} X-Auth:${env:X_AUTH}"},
 		{"s positional --token ${env:MINE}", "s ${env:SOME_TOKEN} --token ${env:MINE}"},
 	} {
 		for _, name := range []string{"TOKEN", "PASSWORD", "GH_TOKEN"} {
@@ -80,6 +86,8 @@ func TestSecretsInACommand(t *testing.T) {
 		t.Setenv("API_KEY", "")
 		equal(t, strings.Join(secretNames{}.inCommand(strings.Fields(c[0])), " "), c[1])
 	}
+	equal(t, secretNames{}.within("AUTH_HEADER=Bearer abc"), "AUTH_HEADER=Bearer ${env:BEARER}")
+	equal(t, secretNames{}.within("--header=Authorization: Bearer abc"), "--header=Authorization: Bearer ${env:AUTHORIZATION}")
 }
 
 func TestAnOddIDSurvivesTheShell(t *testing.T) {
