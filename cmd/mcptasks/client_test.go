@@ -252,6 +252,7 @@ func TestDetachOnTheOlderProtocol(t *testing.T) {
 	}
 	sh.run(exitOK, "wait", strings.TrimSpace(detach(exitOK, n.url).out.String())).printsOnly("hello\n")
 	detach(exitOK, forgetting(func(other, _ bool) bool { return other })).says("can be no handle").printsOnly("hello\n")
+	sh.run(exitTimedOut, "call", "--detach", "--protocol", wire.LegacyVersion, forgetting(func(other, _ bool) bool { return other }), "hold", "--timeout", "5")
 	detach(exitFailure, forgetting(func(_, closed bool) bool { return closed })).says("ended the task with the session").printsOnly("")
 }
 

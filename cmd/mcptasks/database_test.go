@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -118,6 +119,8 @@ func TestFindWhatIsStuckAndCancelIt(t *testing.T) {
 		equal(t, sh.json("cancel", stuck).Get("status").Str, "cancelled")
 		sh.run(exitOK, "cancel", stuck).prints("is cancelled")
 		sh.run(exitFailure, "cancel", failed).says("already finished")
+		reported := seed.Add(t, store, seed.Task{Changes: slices.Concat(seed.HandOff, seed.Do(seed.Just(taskstore.Report{Report: []byte("{}")})))})
+		sh.run(exitFailure, "cancel", reported).says("outside work has already ended")
 		sh.run(exitNotFound, "cancel", taskstore.NewID())
 	})
 }

@@ -88,5 +88,9 @@ func (c toolCall) waitInSession(ctx context.Context, h taskclient.Handle) error 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
 	defer cancel()
 	_, cancelErr := c.cancel(ctx, h)
-	return exitError{exitFailure, errors.Join(err, withoutURL(cancelErr))}
+	code := exitFailure // also for a question with no answer, since the task no longer waits
+	if exitCodeOf(err) == exitTimedOut {
+		code = exitTimedOut
+	}
+	return exitError{code, errors.Join(err, withoutURL(cancelErr))}
 }

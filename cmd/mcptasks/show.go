@@ -54,6 +54,8 @@ func (a *app) cancelCommand() *cobra.Command {
 			return err
 		case task == nil:
 			return fmt.Errorf("the cancel was not confirmed, so take task %s to be still running: %w", id, err)
+		case !task.Finished():
+			return errors.New("the task cannot be cancelled: its outside work has already ended, and a node will finish it")
 		case task.Status != taskstore.Cancelled:
 			return fmt.Errorf("%w: it has %s", err, task.Status)
 		}

@@ -89,7 +89,7 @@ func describeStats(p *page, s *ops.Stats) {
 
 func describeToolStats(p *page, tools []*ops.ToolStats) {
 	rows := [][]string{{"SERVICE", "TOOL", "STARTED", "FAILED", "RATE", "MEDIAN", "P95", "QUEUED"}}
-	errors := [][]string{{"SERVICE", "TOOL", "TASKS", "KEY", "COMMONEST ERRORS"}}
+	causes := [][]string{{"SERVICE", "TOOL", "TASKS", "KEY", "COMMONEST ERRORS"}}
 	for _, t := range tools {
 		median, p95 := "-", "-"
 		if t.Finished > 0 {
@@ -97,10 +97,10 @@ func describeToolStats(p *page, tools []*ops.ToolStats) {
 		}
 		rows = append(rows, []string{t.Service, t.Tool, ops.Number(t.Started), ops.Number(t.Errors), cmp.Or(t.Rate(), "-"), median, p95, ops.Number(t.Queued)})
 		for _, e := range t.CommonErrors {
-			errors = append(errors, []string{t.Service, t.Tool, ops.Number(e.Tasks), e.Key, record.Abridge(e.Text, 100)})
+			causes = append(causes, []string{t.Service, t.Tool, ops.Number(e.Tasks), e.Key, record.Abridge(e.Text, 100)})
 		}
 	}
-	for _, table := range [][][]string{rows, errors} {
+	for _, table := range [][][]string{rows, causes} {
 		if len(table) > 1 {
 			p.printf("\n")
 			p.table(table)

@@ -16,14 +16,22 @@ import (
 
 // ParseID finds a task's ID in what was pasted, such as a handle, a link or part of a log line.
 func ParseID(s string) (string, error) {
-	words := strings.FieldsFunc(strings.ToLower(s[strings.LastIndex(s, "#")+1:]), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
-	switch ids := slices.Compact(slices.DeleteFunc(words, func(word string) bool { return !taskstore.ValidID(word) })); len(ids) {
+	ids := idsIn(s[strings.LastIndex(s, "#")+1:]) // first, since a handle's URL may look like an ID too
+	if len(ids) == 0 {
+		ids = idsIn(s)
+	}
+	switch len(ids) {
 	case 0:
 		return "", fmt.Errorf("that is not a task's ID, which is %d letters and digits", len(taskstore.IDAt(time.Time{})))
 	case 1:
 		return ids[0], nil
 	}
 	return "", errors.New("that is more than one ID")
+}
+
+func idsIn(s string) []string {
+	words := strings.FieldsFunc(strings.ToLower(s), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+	return slices.Compact(slices.DeleteFunc(words, func(word string) bool { return !taskstore.ValidID(word) }))
 }
 
 // parseOwner takes a user's ID, or an owner as it is stored.

@@ -37,7 +37,7 @@ func TestSuggestions(t *testing.T) {
 
 func TestAnIDIsFoundInWhatWasPasted(t *testing.T) {
 	id := taskstore.NewID()
-	for _, pasted := range []string{"ID,", "ID.", "(ID)", "`ID`", `"taskId": "ID",`, "task=ID", "https://ops/?task=ID&x=1", "http://h/mcp#ID", "\u200bID\u00a0", "ID ID"} {
+	for _, pasted := range []string{"ID,", "ID.", "(ID)", "`ID`", `"taskId": "ID",`, "task=ID", "https://ops/?task=ID&x=1", "http://h/mcp#ID", "https://ops/?task=ID#timeline", "ID failed on try #2", "\u200bID\u00a0", "ID ID"} {
 		equal(t, pasted, ok(ops.ParseID(strings.ReplaceAll(pasted, "ID", id)))(t), id)
 	}
 	for _, pasted := range []string{"", id[1:], id + "0", id + " " + taskstore.NewID()} {
