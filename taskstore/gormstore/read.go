@@ -22,8 +22,7 @@ type readOp struct {
 	id    string
 	names []string
 
-	sameTask *readOp // the next operation in its batch that asks for the same task
-	answered bool
+	sameTask *readOp            // the next operation in its batch that asks for the same task
 	header   header             // decoded by the caller, which leaves the batcher free
 	payloads map[string]payload // by part name
 	outcome  payload
@@ -174,11 +173,9 @@ func serve(ctx context.Context, ops []*readOp, read func(context.Context, []*rea
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	answered := func(op *readOp) bool { return op.answered }
 	err := read(ctx, ops)
-	if ops = slices.DeleteFunc(ops, answered); err != nil && ctx.Err() == nil && len(ops) > 0 {
+	if err != nil && ctx.Err() == nil {
 		err = read(ctx, ops) // the pool has dropped a dead connection by now
-		ops = slices.DeleteFunc(ops, answered)
 	}
 	for _, op := range ops {
 		op.finish(err)
@@ -197,10 +194,8 @@ func (s *Store) readTasks(ctx context.Context, ops []*readOp) error {
 	h := newHeaderScanner(&outcome.length, &outcome.data)
 	return s.scanByID(ctx, h, ", "+payloadColumns("t.outcome"), ids, func() error {
 		for op := byID[h.ID]; op != nil; op = op.sameTask {
-			op.header, op.outcome, op.answered = h.header, outcome, true
-			op.finish(nil) // at once, so that its caller decodes it while the next row is read
+			op.header, op.outcome = h.header, outcome
 		}
-		delete(byID, h.ID)
 		return nil
 	})
 }
