@@ -63,6 +63,10 @@ var wideCases = []wideCase{
 }
 
 func goWide(l *lab, chosen []string) error {
+	// This starts one Postgres for all cases, where each would otherwise start its own.
+	if _, err := l.newDatabase(onPostgres); err != nil {
+		return err
+	}
 	fmt.Print("| Work | SQLite (size: time, server's peak memory) | Postgres |\n|---|---|---|\n")
 	for _, c := range wideCases {
 		if len(chosen) > 0 && !slices.Contains(chosen, c.name) {
