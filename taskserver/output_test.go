@@ -13,8 +13,10 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcptasks/mcptasks/internal/budget"
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/taskserver"
+	"github.com/mcptasks/mcptasks/taskstore"
 )
 
 func write(ctx context.Context, lines ...string) (err error) {
@@ -217,5 +219,28 @@ func TestAModelReadsOutputThroughWaitForTask(t *testing.T) {
 		expect(t, result, object{"content.0.text": "done"})
 		expectEqual(t, "the output", got, append(want, "last"))
 		expect(t, p.waitOut(handle), object{"content.#": 1})
+	})
+}
+
+func TestAModelsPageWithALargeLineWaitsForRoom(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
+		s := newSite(t, nil, chatty([]string{strings.Repeat("x", 1<<20)}))
+		s.opts.FallbackAfter = time.Second
+		node := s.node()
+		p := node.dial(overMemory).withoutTasks()
+		handle := p.handleOf("work")
+
+		others := budget.Hold{Stage: node.tasks.Budget().Replies, Owner: taskstore.Local()}
+		others.Charge(budget.Default)
+		reply := p.begin("tools/call", object{"name": "wait_for_task", "arguments": object{"handle": handle, "cursor": 0}})
+		pass(time.Second)
+		_, waiting := others.Stage.Load()
+		expectEqual(t, "replies that wait for room", waiting, 1)
+
+		others.Release()
+		if page := resultIn(t, reply.wait()).Get("content.1.text").Str; !strings.Contains(page, "the rest of this line is left out") {
+			t.Errorf("the page is %.200q", page)
+		}
+		awaitEmptyBudget(node.host)
 	})
 }

@@ -38,6 +38,7 @@ func (e *Endpoint) Run(ctx context.Context, server *mcp.Server, t mcp.Transport)
 func (e *Endpoint) local(ctx, gone context.Context, server *mcp.Server, t mcp.Transport) (context.Context, mcp.Transport, error) {
 	s := e.Attach(server)
 	conn := &connection{local: true, base: arrival{identity: identity{owner: taskstore.Local()}, gone: gone, closing: e.Service.Node().Accepting()}}
+	_, conn.base.kept = t.(*mcp.LoggingTransport)
 	t, err := shim.Local{
 		MaxMessage: max(mcp.DefaultMaxLineLength, e.maxMessageBytes()),
 		Saw: func(req *jsonrpc.Request) {
@@ -70,8 +71,8 @@ type arrival struct {
 	gone    context.Context // ends once no response could reach the client
 	closing context.Context // ends when the node starts to shut down
 
-	kept   bool         // the SDK keeps its response, to send again or in a batch
-	size   int          // in bytes, at least if it is large
+	kept   bool         // the SDK stores, batches or logs its response, so that can have no placeholder
+	size   int          // in bytes; it may be 0 for a small request
 	body   *budget.Hold // the room that it has, if it is large
 	reader *budget.Peer // whoever reads its reply, if they can be cut off
 }

@@ -28,7 +28,7 @@ func (e *Endpoint) Handler(getServer func(*http.Request) *mcp.Server, opts *mcp.
 		h.opts.MaxRequestBodyBytes = int64(e.maxMessageBytes())
 	}
 	attached := func(r *http.Request) *mcp.Server {
-		server := getServer(r)
+		server := getServer(withWholeBody(r))
 		if server != nil {
 			e.Attach(server).use()
 		}
@@ -74,10 +74,13 @@ func (h *httpHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		forSDK := body
+		r.GetBody = nil
 		if len(calls) == 1 && len(body) > budget.Small && !hasParamHeader(r.Header) {
 			var token shim.Token
 			forSDK, token = shim.SetAsideArguments(body, calls[0], conn != nil)
 			defer token.Release()
+			whole := body // so that body stays off the heap for small requests
+			r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(whole)), nil }
 		}
 		r.Body = io.NopCloser(bytes.NewReader(forSDK))
 		arrived.kept = !modern && (h.opts.EventStore != nil || bytes.HasPrefix(body, []byte("[")))
@@ -99,6 +102,17 @@ func (h *httpHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	conn.base = arrived
 	h.stateless.Serve(shim.Unwrapping(w, len(calls)), r, body, calls)
+}
+
+// withWholeBody returns r as the client sent it, if its Body is the SDK's, with a placeholder
+// for large arguments. Only then does it have GetBody.
+func withWholeBody(r *http.Request) *http.Request {
+	if r.Method != http.MethodPost || r.GetBody == nil {
+		return r
+	}
+	whole := *r
+	whole.Body, _ = r.GetBody() // from memory
+	return &whole
 }
 
 // read checks the body, and returns it with the calls in it.

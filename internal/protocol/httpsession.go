@@ -73,11 +73,13 @@ func (h *httpHandler) serveSession(w http.ResponseWriter, r *http.Request, arriv
 		defer s.conn.arrivals.CompareAndDelete(call.ID, &arrivals[i])
 	}
 	var direct *shim.DirectSession
-	if version := s.conn.negotiated.Load(); version != nil && *version == wire.LegacyVersion { // whatever the header says
+	// The session's version decides how a request is served, even if its header names another.
+	if version := s.conn.negotiated.Load(); version != nil && *version == wire.LegacyVersion {
 		direct = s.direct.Load()
 	}
 	direct.Serve(shim.Unwrapping(w, len(calls)), r, body, calls, func(w http.ResponseWriter) (reached bool) {
-		if len(calls) == 1 { // again, if direct dispatch took it and gave up
+		// Our middleware takes a call's arrival. Put it back, in case direct dispatch tried and gave up.
+		if len(calls) == 1 {
 			s.conn.arrivals.LoadOrStore(calls[0].ID, &arrivals[0])
 		}
 		h.stateful.ServeHTTP(w, r.WithContext(s.conn.into(r.Context())))

@@ -138,7 +138,7 @@ func (l *listener) push(tasks []*taskstore.Task, subscriptionID any) {
 			return // it has just been deleted, or the listen is over
 		}
 		view.Meta = wire.WithMeta(view.Meta, mcp.MetaKeySubscriptionID, subscriptionID)
-		if shim.NotifyTask(ctx, l.session, *view) != nil {
+		if shim.Notify(ctx, l.session, wire.NotifyTask, view) != nil {
 			stop()
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -23,6 +24,9 @@ const (
 	pollingGrace = time.Second
 	// maxPolledTries stops a client that refuses a question from being asked at every poll.
 	maxPolledTries = 3
+	// forgetPollsAfter is how long a task's polls are remembered after the last. A client that
+	// turns to tasks/result never polls again, so no poll shows that its questions have closed.
+	forgetPollsAfter = time.Hour
 )
 
 var errNoStream = errors.New("the session has no stream open")
@@ -44,6 +48,7 @@ type relays struct {
 	mu     sync.Mutex
 	open   map[questionID]*relay
 	polled map[string]*polledTask // by ID, while polls show it with questions
+	swept  time.Time              // when polled was last cleared of old entries
 }
 
 type questionID struct {
@@ -55,7 +60,30 @@ type questionID struct {
 type polledTask struct {
 	asked int       // its count of questions then
 	since time.Time // the first poll that showed that count
+	last  time.Time // the latest poll
 	tries map[int]int
+}
+
+// notePoll records a poll of t, and returns nil if t has no open questions. The caller holds the lock.
+func (rs *relays) notePoll(t *taskstore.Task) *polledTask {
+	if len(t.Open) == 0 {
+		delete(rs.polled, t.ID)
+		return nil
+	}
+	now, p := time.Now(), rs.polled[t.ID]
+	if p == nil || p.asked != t.Asked {
+		if rs.polled == nil {
+			rs.polled = map[string]*polledTask{}
+		}
+		p = &polledTask{asked: t.Asked, since: now, tries: map[int]int{}}
+		rs.polled[t.ID] = p
+	}
+	p.last = now
+	if now.Sub(rs.swept) >= forgetPollsAfter {
+		maps.DeleteFunc(rs.polled, func(_ string, old *polledTask) bool { return now.Sub(old.last) >= forgetPollsAfter })
+		rs.swept = now
+	}
+	return p
 }
 
 // A streamContext has the SDK write to a request's stream while that is open, and to the
@@ -84,15 +112,7 @@ func (q *request) askPollingClient(ctx context.Context, t *taskstore.Task) {
 	rs := &q.conn.relays
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	switch p := rs.polled[t.ID]; {
-	case len(t.Open) == 0:
-		delete(rs.polled, t.ID)
-	case p == nil || p.asked != t.Asked:
-		if rs.polled == nil {
-			rs.polled = map[string]*polledTask{}
-		}
-		rs.polled[t.ID] = &polledTask{asked: t.Asked, since: time.Now(), tries: map[int]int{}}
-	case time.Since(p.since) >= pollingGrace && q.conn.hasStream():
+	if p := rs.notePoll(t); p != nil && time.Since(p.since) >= pollingGrace && q.conn.hasStream() {
 		f := follower{request: q, until: q.closing, related: true}
 		for _, n := range t.Open {
 			if f.joinRelay(t, n) == nil && p.tries[n] < maxPolledTries {

@@ -73,7 +73,7 @@ func (c *connection) request(ctx context.Context, s *Server, method string, req 
 	default:
 		q.generation = withoutExtension
 	}
-	// A poll on 2026-07-28, the commonest request, lends nothing and is spared the copy.
+	// A run may keep extra, so it is copied. A poll on 2026-07-28, the commonest request, never starts one.
 	if extra := req.GetExtra(); extra != nil && (method != wire.MethodGet || !q.generation.modern()) {
 		q.extra = execute.CopyExtra(extra)
 	}
@@ -115,7 +115,7 @@ func (q *request) lent() *execute.Request {
 	return &execute.Request{Values: q.values, Extra: q.extra, Server: q.Tools, SessionID: q.session.ID(), Caller: q.caller}
 }
 
-// tasks returns the caller's.
+// tasks returns the caller's tasks.
 func (q *request) tasks() service.Tasks {
 	if q.hidden {
 		return q.Service.Of(q.owner).Hidden()

@@ -41,6 +41,7 @@ type Server struct {
 	Tools *execute.Server
 
 	setUp, addFallback sync.Once
+	hostSendsInside    bool // the host has sending middleware inside ours
 }
 
 // servers is weak both ways, so that a server built for one request is freed with it.
@@ -62,6 +63,7 @@ func (e *Endpoint) Attach(server *mcp.Server) *Server {
 		panic("taskserver: this mcp.Server already belongs to another Runtime")
 	}
 	s.setUp.Do(func() {
+		s.hostSendsInside = shim.HasSendingMiddleware(server)
 		s.Tools = e.Service.Executor().NewServer(server)
 		server.AddSendingMiddleware(s.interceptSending)
 		_ = addTaskMethods(server) // CheckSDK reports it
@@ -136,6 +138,9 @@ func (s *Server) interceptSending(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
 		if l, ok := ctx.Value(listenKey).(*listener); ok && l.Server == s && method == wire.NotifyListening {
 			return nil, l.acknowledge(ctx, req)
+		}
+		if q := requestIn(ctx); q != nil && !q.kept && !s.hostSendsInside {
+			return shim.SendSettingAside(ctx, method, req, next)
 		}
 		return next(ctx, method, req)
 	}

@@ -30,5 +30,5 @@ func CheckDeclared(client *mcp.ClientCapabilities, question mcp.InputRequest) er
 		return nil
 	}
 	required := `{"` + name + `":{` + settings + `}}`
-	return MissingCapability("the tool has a question that the client has not declared it can answer: it needs "+required, required)
+	return missingCapability("the tool has a question that the client has not declared it can answer: it needs "+required, required)
 }

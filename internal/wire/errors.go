@@ -26,18 +26,18 @@ func InternalError(format string, args ...any) *jsonrpc.Error {
 	return Errorf(jsonrpc.CodeInternalError, format, args...)
 }
 
-// MissingCapability returns error -32021. required is the JSON of the capabilities
+// missingCapability returns error -32021. required is the JSON of the capabilities
 // that the client would have to declare.
-func MissingCapability(message, required string) *jsonrpc.Error {
+func missingCapability(message, required string) *jsonrpc.Error {
 	return &jsonrpc.Error{
 		Code: mcp.CodeMissingRequiredClientCapabilities, Message: message,
 		Data: json.RawMessage(`{"requiredCapabilities":` + required + `}`),
 	}
 }
 
-// MissingExtension is [MissingCapability] for the tasks extension.
+// MissingExtension returns error -32021 for the tasks extension.
 func MissingExtension(message string) *jsonrpc.Error {
-	return MissingCapability(message, `{"extensions":{"`+Extension+`":{}}}`)
+	return missingCapability(message, `{"extensions":{"`+Extension+`":{}}}`)
 }
 
 // TaskNotFound is the message of the invalid-params error for a task that the server does not

@@ -6,10 +6,6 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
-// NotifyElicitationComplete tells a client before 2026-07-28 that the interaction
-// behind a URL elicitation is over.
-const NotifyElicitationComplete = "notifications/elicitation/complete"
-
 // WithMeta returns a copy of meta with one more key.
 func WithMeta(meta mcp.Meta, key string, value any) mcp.Meta {
 	extended := make(mcp.Meta, len(meta)+1)

@@ -77,11 +77,11 @@ func CheckAnswer(question, answer []byte) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("it is not a result of %s", QuestionMethod(q))
+	return fmt.Errorf("it is not a result of %s", questionMethod(q))
 }
 
-// QuestionMethod returns the method that asks q.
-func QuestionMethod(q mcp.InputRequest) string {
+// questionMethod returns the method that asks q.
+func questionMethod(q mcp.InputRequest) string {
 	switch q.(type) {
 	case *mcp.ElicitParams:
 		return MethodElicit

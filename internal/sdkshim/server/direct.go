@@ -23,8 +23,9 @@ import (
 // goroutines, which is most of the cost of a poll. Direct dispatch, in the direct*.go files,
 // decodes it once and calls the server's middleware itself. It changes nothing but speed.
 //
-// It makes none of the SDK's checks. Instead it takes only a request whose envelope, which is
-// all that those checks read, is that of one which the SDK has served on the same server.
+// It makes none of the SDK's checks. A request's envelope is all the parts of it that those checks
+// read. A request goes direct only if the SDK has already served one with the same envelope, on
+// the same server. That earlier request is its precedent.
 
 const (
 	sdkModule = "github.com/modelcontextprotocol/go-sdk"
@@ -64,8 +65,8 @@ type Stateless struct {
 	taskTool  func(server *mcp.Server, name string) *Registration
 
 	mu sync.RWMutex
-	// An envelope is also here with no server, which says that the SDK would get as far as
-	// calling getServer.
+	// Each envelope is also stored under a nil server. That entry shows, before the server is
+	// known, that the request passes the checks which the SDK makes ahead of calling getServer.
 	served map[servedKey]*precedent
 }
 
@@ -81,7 +82,8 @@ type precedent struct {
 	tool   uint64   // the serial number of the registration that was called, if any
 	server *serverInfo
 
-	// Closed sessions, for requests that only the library will see. A pool lets the server be freed.
+	// unseen has closed sessions to reuse for requests that no code of the host's will see. A
+	// session keeps its server in memory, so they are in a pool, which the garbage collector empties.
 	unseen sync.Pool
 }
 
@@ -138,7 +140,7 @@ func (h *Stateless) precedent(envelope []byte, server *mcp.Server) *precedent {
 func (h *Stateless) remember(envelope string, server *mcp.Server, p *precedent) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for key := range h.served { // in random order
+	for key := range h.served { // evict at random, until there is room for both entries
 		if len(h.served)+2 <= maxEnvelopes {
 			break
 		}
@@ -183,11 +185,11 @@ func (h *Stateless) dispatch(w http.ResponseWriter, r *http.Request, server *mcp
 
 // A trial is a request that could go direct, but has no precedent and so goes through the SDK.
 type trial struct {
-	chosen bool
-	on     *mcp.Server
+	chosen bool        // the host's getServer has been called
+	on     *mcp.Server // what that returned, which may be nil
 
-	began atomic.Bool
-	// Set if it succeeded.
+	began atomic.Bool // it has reached our middleware, or has ended
+	// These are set if it succeeded.
 	precedent *precedent
 	result    mcp.Result
 }
@@ -214,11 +216,11 @@ func (h *Stateless) try(w http.ResponseWriter, r *http.Request, req *directReque
 	h.sdk.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), trialKey{}, t)))
 	server, p, result := t.on, t.precedent, t.result
 	t.began.Store(true)
-	t.on, t.precedent, t.result = nil, nil, nil // a task keeps its request's values
+	t.on, t.precedent, t.result = nil, nil, nil // a task keeps its request's context, and so t
 	if result == nil {
 		return
 	}
-	// The SDK checks the arguments of a tool with x-mcp-header against headers.
+	// A tool with x-mcp-header gets no precedent, since the SDK checks each call's arguments against its headers.
 	tool := h.toolFor(server, req)
 	if info, ok := result.GetMeta()[mcp.MetaKeyServerInfo].(*mcp.Implementation); ok && (req.call == nil || tool != nil && !tool.hasHeaderParams()) {
 		p.tool, p.server = tool.serial(), newServerInfo(info)
@@ -232,7 +234,8 @@ func (t *trial) observe(req mcp.Request, serve func() (mcp.Result, error)) (mcp.
 	p := &precedent{client: cloneClient(req.GetSession().(*mcp.ServerSession).InitializeParams()), meta: Compact(req.GetParams().GetMeta())}
 	maps.DeleteFunc(p.meta, func(key string, _ any) bool { return !strings.HasPrefix(key, protocolPrefix) })
 	res, err := serve()
-	if err == nil && isOurs(res) && res.GetMeta()[mcp.MetaKeyServerInfo] == nil { // which the SDK will now add
+	// The SDK is about to add the server's info to this result, from which try reads it.
+	if err == nil && isOurs(res) && res.GetMeta()[mcp.MetaKeyServerInfo] == nil {
 		t.precedent, t.result = p, res
 	}
 	return res, err
@@ -258,24 +261,11 @@ func (c *sdkContext) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-// sdkKeys are unexported, so this has the SDK look each one up.
+// sdkKeys are the keys of those values. They are unexported, so each is learned by making a
+// call in which the SDK looks it up.
 var sdkKeys = sync.OnceValue(func() (keys struct{ id, logLevel, version any }) {
-	noting := func(key *any) context.Context { return keyNoter{context.Background(), key} }
-	conn, _ := (&mcp.StreamableServerTransport{EventStore: mcp.NewMemoryEventStore(nil)}).Connect(noting(&keys.version))
-	_ = conn.Write(noting(&keys.id), &jsonrpc.Request{Method: wire.NotifyProgress})
-	_ = new(mcp.ServerSession).Log(noting(&keys.logLevel), nil)
+	conn, _ := (&mcp.StreamableServerTransport{EventStore: mcp.NewMemoryEventStore(nil)}).Connect(notingKey(&keys.version))
+	_ = conn.Write(notingKey(&keys.id), &jsonrpc.Request{Method: wire.NotifyProgress})
+	_ = new(mcp.ServerSession).Log(notingKey(&keys.logLevel), nil)
 	return keys
 })
-
-// A keyNoter notes the first key that is looked up in it.
-type keyNoter struct {
-	context.Context
-	key *any
-}
-
-func (n keyNoter) Value(key any) any {
-	if *n.key == nil {
-		*n.key = key
-	}
-	return nil
-}

@@ -27,7 +27,7 @@ const (
 	protocolPrefix = "io.modelcontextprotocol/"
 )
 
-// checkedHeaders are those that the SDK reads, but for Mcp-Name and a tool's Mcp-Param-*.
+// checkedHeaders are those that the SDK checks, except Mcp-Name and a tool's Mcp-Param-*.
 var checkedHeaders = []string{"Content-Type", "Accept", "Origin", "Sec-Fetch-Site", "Last-Event-Id", wire.HeaderVersion, wire.HeaderMethod}
 
 // A directRequest is a request that has been decoded without the SDK.
@@ -90,7 +90,8 @@ func (req *directRequest) coverHTTP(r *http.Request) {
 			req.cover(name, value)
 		}
 	}
-	if req.cover("method", req.Method); req.call != nil { // a task's name is for CheckNameHeader
+	req.cover("method", req.Method)
+	if req.call != nil { // otherwise Mcp-Name is a task's ID, which CheckNameHeader checks every time
 		for _, value := range r.Header[wire.HeaderName] {
 			req.cover(wire.HeaderName, value)
 		}
@@ -101,7 +102,7 @@ func (req *directRequest) decodeParam(key string, value gjson.Result) (usual boo
 	switch {
 	case key == "_meta":
 		return req.decodeMeta(value)
-	case key == "task" && req.call != nil && !req.modern: // which is for DroppedFrom
+	case key == "task" && req.call != nil && !req.modern: // DroppedFrom reads its value
 		req.asTask = true
 		return value.IsObject()
 	case key == "taskId" && req.task != nil:
@@ -148,7 +149,8 @@ func (req *directRequest) on(session *mcp.ServerSession, r *http.Request) mcp.Re
 	return &mcp.ServerRequest[*wire.TaskParams]{Session: session, Params: req.task, Extra: extra, ID: req.ID}
 }
 
-// eachMember reports whether object is one, of a few distinct keys, and visit took them all.
+// eachMember visits the members of a JSON object. It returns false if visit does, or if the object
+// is unusual: it is not an object, or has many keys, a repeated key or a key with escapes.
 func eachMember(object gjson.Result, visit func(key string, value gjson.Result) bool) (usual bool) {
 	const maxMembers = 32
 	keys := make([]string, 0, maxMembers)
@@ -163,12 +165,8 @@ func eachMember(object gjson.Result, visit func(key string, value gjson.Result) 
 	return usual
 }
 
-// isPlainString is false for a string with escapes, on some of which decoders differ.
-func isPlainString(value gjson.Result) bool {
-	return value.Type == gjson.String && len(value.Raw) == len(value.Str)+len(`""`)
-}
-
-// decodeValue copies strings, each of which would otherwise keep the whole body in memory.
+// decodeValue decodes as the SDK does into an any. It copies strings, each of which would
+// otherwise keep the whole body in memory.
 func decodeValue(value gjson.Result, depth int) (decoded any, usual bool) {
 	switch {
 	case depth == 0:

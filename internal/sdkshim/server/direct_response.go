@@ -26,11 +26,11 @@ type response struct {
 // A serverInfo is what the SDK adds to each result on 2026-07-28.
 type serverInfo struct {
 	*mcp.Implementation
-	meta mcp.Meta // with only that, encoded
+	meta mcp.Meta // a _meta that has only the Implementation, already encoded
 }
 
 func newServerInfo(info *mcp.Implementation) *serverInfo {
-	encoded, _ := appendJSON(nil, info) // it has only strings
+	encoded, _ := appendJSON(nil, info) // it has only strings, so it always encodes
 	return &serverInfo{info, mcp.Meta{mcp.MetaKeyServerInfo: json.RawMessage(encoded)}}
 }
 
@@ -57,7 +57,7 @@ func encodeResponse(call *jsonrpc.Request, info *serverInfo, res mcp.Result, err
 	if id, ok := call.ID.Raw().(int64); ok {
 		out = strconv.AppendInt(out, id, 10)
 	} else {
-		out, _ = appendJSON(out, call.ID.Raw()) // a string
+		out, _ = appendJSON(out, call.ID.Raw()) // a string always encodes
 	}
 	out = append(out, `,"result":`...)
 
@@ -79,7 +79,7 @@ func encodeResponse(call *jsonrpc.Request, info *serverInfo, res mcp.Result, err
 	return response{event: append(out, '}')}
 }
 
-// appendTask adds the server's info to a task with no _meta.
+// appendTask encodes task, with the server's info if it has no _meta of its own.
 func appendTask(out []byte, task wire.Task, info *serverInfo) ([]byte, error) {
 	plain := len(task.Meta) == 0 && task.Error == nil && task.InputRequests == nil && (task.Result == nil || isVerbatim(task.Result))
 	if len(task.Meta) == 0 && info != nil {
@@ -100,8 +100,8 @@ func appendJSON(start []byte, value any) ([]byte, error) {
 	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), err
 }
 
-// encodeBySDK has a server of its own give that answer to such a call, so that errors and
-// the host's results come out exactly as the SDK has them.
+// encodeBySDK makes a throwaway server that answers the call with res or err, and takes what
+// that sends. So errors and the host's own results are encoded exactly as the SDK would.
 func encodeBySDK(call *jsonrpc.Request, info *serverInfo, res mcp.Result, err error) (encoded response) {
 	params, named := `{}`, new(mcp.Implementation)
 	if info != nil {
@@ -110,7 +110,7 @@ func encodeBySDK(call *jsonrpc.Request, info *serverInfo, res mcp.Result, err er
 	}
 	server := mcp.NewServer(named, nil)
 	if call.Method != wire.MethodCallTool {
-		_ = mcp.AddReceivingCustomMethod[*wire.TaskParams, mcp.Result](server, call.Method, nil) // the host's server has taken it
+		_ = mcp.AddReceivingCustomMethod[*wire.TaskParams, mcp.Result](server, call.Method, nil) // this worked on the host's server
 	}
 	server.AddReceivingMiddleware(func(mcp.MethodHandler) mcp.MethodHandler {
 		return func(context.Context, string, mcp.Request) (mcp.Result, error) { return res, err }
@@ -128,7 +128,7 @@ func encodeBySDK(call *jsonrpc.Request, info *serverInfo, res mcp.Result, err er
 			encoded.status = http.StatusBadRequest
 		}
 	}
-	if message, err := jsonrpc.EncodeMessage(conn.answer); err == nil { // or the SDK sends nothing either
+	if message, err := jsonrpc.EncodeMessage(conn.answer); err == nil { // if it does not encode, the SDK sends nothing either
 		encoded.event = append([]byte(eventStart), message...)
 	}
 	return encoded

@@ -18,8 +18,12 @@ const maxSessionEnvelopes = 16
 
 // A DirectSession is direct dispatch for one stateful session on 2025-11-25.
 //
-// There only the SDK can send on a request's stream, or cancel the request. So it takes only
-// requests about tasks, on a server with no middleware of the host's, which might want either.
+// On that protocol only the SDK can send on a request's stream, or cancel the request. The host's
+// middleware might need either, so a server that has any gets no direct dispatch. Otherwise it
+// takes requests about tasks, and calls that ask for a task.
+//
+// The SDK does not tell that a session is closing until its last call has ended, so direct
+// requests are still served during that wait.
 type DirectSession struct {
 	server  *mcp.Server
 	session *mcp.ServerSession
@@ -49,8 +53,8 @@ type lacksStreamKey struct{}
 // ahead of its answer. If it must wait or send, it changes nothing and returns [ErrNeedsStream].
 func LacksStream(ctx context.Context) bool { return ctx.Value(lacksStreamKey{}) != nil }
 
-// Serve answers r, by itself or through bySDK, which reports whether the calls reached the
-// server's middleware. s may be nil.
+// Serve answers r, by itself or through bySDK. That reports whether the call passed the SDK's
+// checks and reached the server's middleware. s may be nil.
 func (s *DirectSession) Serve(w http.ResponseWriter, r *http.Request, body []byte, calls []*jsonrpc.Request, bySDK func(http.ResponseWriter) (reached bool)) {
 	if s == nil || len(calls) != 1 {
 		bySDK(w)
@@ -103,7 +107,8 @@ func (s *DirectSession) remember(envelope string) {
 func (s *DirectSession) dispatch(w http.ResponseWriter, r *http.Request, chain mcp.MethodHandler, req *directRequest) (answered bool) {
 	ctx, cancel := context.WithCancel(&sdkContext{Context: s.values, id: req.ID})
 	defer cancel()
-	if req.Method == wire.MethodResult { // the others lend their values to runs, which may make requests
+	// Only tasks/result waits. The others pass their context to runs, which must not inherit this mark.
+	if req.Method == wire.MethodResult {
 		ctx = context.WithValue(ctx, lacksStreamKey{}, true)
 	}
 	stream := newDirectStream(w, r, s.opts)
@@ -116,6 +121,7 @@ func (s *DirectSession) dispatch(w http.ResponseWriter, r *http.Request, chain m
 	return true
 }
 
+// A statusNoter notes whether the SDK refused the request with an HTTP error.
 type statusNoter struct {
 	http.ResponseWriter
 	refused bool

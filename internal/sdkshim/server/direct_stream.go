@@ -30,7 +30,7 @@ type directStream struct {
 	w         http.ResponseWriter // nil once it has ended
 	began     bool                // the status is sent
 	keepAlive *time.Timer
-	quiet     time.Duration // the longest that it may be
+	quiet     time.Duration // how long it may be silent before a keep-alive comment
 }
 
 func newDirectStream(w http.ResponseWriter, r *http.Request, opts *mcp.StreamableHTTPOptions) *directStream {
@@ -78,8 +78,6 @@ func (s *directStream) Write(ctx context.Context, m jsonrpc.Message) error {
 	}
 	return nil
 }
-
-const eventStart, eventEnd = "event: message\ndata: ", "\n\n"
 
 var errNoStream = errors.New("stream not connected or already closed")
 

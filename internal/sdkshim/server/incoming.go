@@ -55,8 +55,9 @@ func DroppedFrom(req *jsonrpc.Request) (d Dropped) {
 	return d
 }
 
-// members are those of a request's params that this package reads.
+// members are those that this package reads, of a request or of an object in it.
 type members struct {
+	Params        json.RawMessage `json:"params"`
 	Arguments     json.RawMessage `json:"arguments"`
 	Task          json.RawMessage `json:"task"`
 	TaskID        json.RawMessage `json:"taskId"`
@@ -64,7 +65,7 @@ type members struct {
 	Notifications json.RawMessage `json:"notifications"`
 }
 
-func membersOf(params []byte) members { return decodeInPlace[members](params) }
+func membersOf(object []byte) members { return decodeInPlace[members](object) }
 
 // decodeInPlace uses the SDK's own decoder, but leaves raw values as parts of object. It finds
 // nothing if that is not one JSON object. It recurses, so the depth must have been checked.
@@ -102,6 +103,11 @@ func usualCall(data []byte) *jsonrpc.Request {
 		return nil
 	}
 	return call
+}
+
+// isPlainString is false for a string with escapes, on some of which decoders differ.
+func isPlainString(value gjson.Result) bool {
+	return value.Type == gjson.String && len(value.Raw) == len(value.Str)+len(`""`)
 }
 
 // Trim takes white space and a byte order mark off a message.

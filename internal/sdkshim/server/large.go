@@ -22,8 +22,8 @@ var setAside sync.Map // a token to the bytes that it stands for
 
 const tokenRandom = 26 // the length of rand.Text
 
-// Tokens start with these, so that no other text passes for one. They differ because an error may
-// quote a call's arguments, and the mark of results must never leave the process.
+// Tokens start with these random marks, so that no other text passes for one. That holds only
+// while no client sees a mark, so a token must never be stored, logged or quoted in an error.
 var argumentsMark, resultMark = []byte(`{"` + rand.Text()), []byte(`"` + rand.Text())
 
 func newToken(mark, value []byte) string {
@@ -38,14 +38,15 @@ func tokenAt(text, mark []byte) string { return string(text[:min(len(text), len(
 // SetAsideArguments returns the message to give the SDK for one that [Parse] has found to be
 // that call. The [Outermost] interceptor gets the call whole, until token is released.
 //
-// With keepShape only long strings are left out, for the SDK's check of arguments against
-// Mcp-Param headers. It must then have no such header to compare a value with.
+// With keepShape only long strings are left out, so that the SDK can still refuse an argument
+// that lacks its Mcp-Param header. The request must then have no such header, since the SDK
+// would compare it with an emptied string.
 func SetAsideArguments(message []byte, call *jsonrpc.Request, keepShape bool) (_ []byte, token Token) {
 	if call.Method != wire.MethodCallTool || len(call.Params) <= large {
 		return message, ""
 	}
 	arguments := membersOf(call.Params).Arguments
-	start := cap(message) - cap(arguments)
+	start := cap(message) - cap(arguments) // their offset, if they are a part of message and no copy
 	if len(arguments) <= large || arguments[0] != '{' || start < 0 || start >= len(message) || &message[start] != &arguments[0] {
 		return message, ""
 	}
@@ -57,7 +58,14 @@ func SetAsideArguments(message []byte, call *jsonrpc.Request, keepShape bool) (_
 		rest = append([]byte(","), rest...)
 	}
 	token = Token(newToken(argumentsMark, slices.Clip(arguments)))
-	return slices.Concat(message[:start], []byte(token+":0"), rest, message[start+len(arguments):]), token
+	short := slices.Concat(message[:start], []byte(token+":0"), rest, message[start+len(arguments):])
+	// The SDK's error quotes params that it cannot decode. A client that read its token there could
+	// put it in a second call, which would run with arguments that its headers were not checked against.
+	if decodeInPlace[*mcp.CallToolParamsRaw](membersOf(short).Params) == nil {
+		token.Release()
+		return message, ""
+	}
+	return short, token
 }
 
 // A Token stands for arguments that are set aside. The empty one stands for none.
@@ -107,7 +115,8 @@ func restoreArguments(req mcp.Request) error {
 }
 
 // SetAsideResult returns what to give the SDK for a result, on a connection whose output passes
-// through this package and is not stored. ctx is the request's, which ends once that is written.
+// through this package and is neither stored nor logged. The result is dropped when ctx ends,
+// which a request's does once its response is written.
 func SetAsideResult(ctx context.Context, res mcp.Result) mcp.Result {
 	var token string
 	switch whole := res.(type) {
@@ -120,7 +129,8 @@ func SetAsideResult(ctx context.Context, res mcp.Result) mcp.Result {
 	case *RawResult:
 		if whole != nil && len(whole.JSON) > large && isVerbatim(whole.JSON) {
 			if members, ok := whole.verbatimMembers(); ok {
-				token = newToken(resultMark, members) // which take the place of one member
+				// One member, with the token as its key and its value, stands for all of them.
+				token = newToken(resultMark, members)
 				res = &RawResult{ResultBase: whole.ResultBase, JSON: []byte("{" + token + ":" + token + "}")}
 			}
 		}
@@ -129,6 +139,21 @@ func SetAsideResult(ctx context.Context, res mcp.Result) mcp.Result {
 		context.AfterFunc(ctx, func() { setAside.Delete(token) })
 	}
 	return res
+}
+
+// SendSettingAside sends a message through next, which must be none of the host's middleware.
+// If it is a task from [Notify], its result is set aside as by [SetAsideResult].
+func SendSettingAside(ctx context.Context, method string, req mcp.Request, next mcp.MethodHandler) (mcp.Result, error) {
+	if progress, ok := req.GetParams().(*mcp.ProgressNotificationParams); ok && progress != nil {
+		wrapped, _ := progress.Meta[wrappedKey].(notification)
+		if task, ok := wrapped.Params.(*wire.Task); ok && len(task.Result) > large {
+			sending, sent := context.WithCancel(context.Background())
+			defer sent()
+			params := wrap(wrapped.Method, SetAsideResult(sending, task))
+			req = &mcp.ServerRequest[mcp.Params]{Session: req.GetSession().(*mcp.ServerSession), Params: params}
+		}
+	}
+	return next(ctx, method, req)
 }
 
 // withResult returns the pieces of a message that has a token for a result, or else nil. If the

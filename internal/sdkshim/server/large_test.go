@@ -81,6 +81,25 @@ func TestALargeResultGoesRoundTheSDK(t *testing.T) {
 	}
 }
 
+func TestALargePushedResultGoesRoundTheSDK(t *testing.T) {
+	stored := []byte(`{"content":[` + longText + `]}`)
+	var short, sent []byte
+	server := mcp.NewServer(new(mcp.Implementation), nil)
+	server.AddSendingMiddleware(func(mcp.MethodHandler) mcp.MethodHandler {
+		return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+			return SendSettingAside(ctx, method, req, func(_ context.Context, _ string, req mcp.Request) (_ mcp.Result, err error) {
+				short, err = json.Marshal(req.GetParams())
+				sent = unwrap(short)
+				return nil, err
+			})
+		}
+	})
+	session := Detach(server, "", wire.ExtensionVersion, new(mcp.InitializeParams))
+	if err := Notify(t.Context(), session, wire.NotifyTask, &wire.Task{Result: stored}); err != nil || len(short) > 1000 || !bytes.Contains(sent, stored) {
+		t.Errorf("the SDK was given %d bytes, which became %.200s, with error %v", len(short), sent, err)
+	}
+}
+
 func mustID(t *testing.T) jsonrpc.ID {
 	id, err := jsonrpc.MakeID(7.0)
 	if err != nil {

@@ -59,7 +59,8 @@ func cloneClient(client *mcp.InitializeParams) *mcp.InitializeParams {
 	}
 	c := clonePointer(client.Capabilities)
 	c.Experimental, c.Extensions = Compact(c.Experimental), Compact(c.Extensions)
-	c.RootsV2, c.Sampling, c.Elicitation = clonePointer(c.RootsV2), clonePointer(c.Sampling), clonePointer(c.Elicitation) // all that they point to is empty
+	// The pointers inside these are to empty structs, which cannot be changed.
+	c.RootsV2, c.Sampling, c.Elicitation = clonePointer(c.RootsV2), clonePointer(c.Sampling), clonePointer(c.Elicitation)
 	client.Capabilities = c
 	return client
 }

@@ -28,15 +28,11 @@ type notification struct {
 // Notify sends any notification on a session whose output passes through this
 // package.
 func Notify(ctx context.Context, session *mcp.ServerSession, method string, params any) error {
-	return session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{Meta: mcp.Meta{wrappedKey: notification{"2.0", method, params}}})
+	return session.NotifyProgress(ctx, wrap(method, params))
 }
 
-// NotifyTask is [Notify] for a task, whose result may be large. It is only for protocol
-// 2026-07-28, on which the SDK keeps no message to send again.
-func NotifyTask(ctx context.Context, session *mcp.ServerSession, task wire.Task) error {
-	sending, sent := context.WithCancel(context.Background())
-	defer sent()
-	return Notify(ctx, session, wire.NotifyTask, SetAsideResult(sending, &task))
+func wrap(method string, params any) *mcp.ProgressNotificationParams {
+	return &mcp.ProgressNotificationParams{Meta: mcp.Meta{wrappedKey: notification{"2.0", method, params}}}
 }
 
 // isVerbatim reports whether value is JSON that can be sent as it is, on one line.
@@ -97,12 +93,16 @@ func Unwrapping(w http.ResponseWriter, calls int) http.ResponseWriter {
 
 type unwrappingWriter struct {
 	http.ResponseWriter
-	oneCall, answered bool
+	oneCall  bool // the HTTP request has only one call
+	answered bool // the last write was its answer
 }
 
-// isAnswer reports whether frame is an event, with no ID, whose message is a response.
+// These surround a message in a server-sent event that has no event ID.
+const eventStart, eventEnd = "event: message\ndata: ", "\n\n"
+
+// isAnswer reports whether frame is such an event, and its message is a response.
 func isAnswer(frame []byte) bool {
-	rest, ok := bytes.CutPrefix(frame, []byte("event: message\ndata: "+`{"jsonrpc":"2.0","id":`))
+	rest, ok := bytes.CutPrefix(frame, []byte(eventStart+`{"jsonrpc":"2.0","id":`))
 	rest = bytes.TrimLeft(rest, "0123456789")
 	return ok && !bytes.HasPrefix(rest, []byte(`,"method"`)) // the server's own requests have numbers
 }
@@ -143,7 +143,8 @@ type RawResult struct {
 // MarshalJSON implements [json.Marshaler].
 func (r *RawResult) MarshalJSON() ([]byte, error) { return r.appendTo(nil) }
 
-// verbatimMembers returns the part of JSON that is sent, if that is in one piece, as it usually is.
+// verbatimMembers returns the members of r.JSON that are sent, without the braces, if they
+// are in one piece and have no _meta to merge. They usually are.
 func (r *RawResult) verbatimMembers() (members []byte, ok bool) {
 	const first = `{"resultType":"complete",`
 	if !bytes.HasPrefix(r.JSON, []byte(first)) || !bytes.HasSuffix(r.JSON, []byte("}")) || gjson.GetBytes(r.JSON, "_meta").Exists() {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"io"
-	"reflect"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -14,19 +13,27 @@ import (
 )
 
 // Send is the SDK's own sending handler, which is inside all sending middleware.
-var Send = func() (send mcp.MethodHandler) {
-	mcp.NewServer(&mcp.Implementation{Name: "unused"}, nil).AddSendingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
-		send = next
+var Send = sendingChain(mcp.NewServer(&mcp.Implementation{Name: "unused"}, nil))
+
+// sendingChain is [Chain] for sending middleware.
+func sendingChain(server *mcp.Server) (chain mcp.MethodHandler) {
+	server.AddSendingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
+		chain = next
 		return next
 	})
-	return send
-}()
+	return chain
+}
+
+// HasSendingMiddleware reports whether any has been added to the server.
+func HasSendingMiddleware(server *mcp.Server) bool {
+	return codeOf(sendingChain(server)) != codeOf(Send)
+}
 
 // ProgressAsSent returns what the sending middleware in next makes of a progress notification,
 // or nil if it drops it. Nothing can be put inside middleware that a server already has, so the
-// notification is sent, on a stand-in for from whose connection keeps it.
+// notification is really sent, on a copy of the session whose connection keeps what it is given.
 func ProgressAsSent(ctx context.Context, server *mcp.Server, from *mcp.ServerSession, next mcp.MethodHandler, params *mcp.ProgressNotificationParams) (*mcp.ProgressNotificationParams, error) {
-	if reflect.ValueOf(next).Pointer() == reflect.ValueOf(Send).Pointer() {
+	if codeOf(next) == codeOf(Send) {
 		return params, nil
 	}
 	conn := &keepingConn{id: from.ID(), closed: make(chan struct{})}
@@ -35,7 +42,7 @@ func ProgressAsSent(ctx context.Context, server *mcp.Server, from *mcp.ServerSes
 	if err != nil {
 		return nil, err
 	}
-	_, err = next(ctx, wire.NotifyProgress, &mcp.ServerRequest[*mcp.ProgressNotificationParams]{Session: session, Params: params})
+	_, err = next(ctx, wire.NotifyProgress, &mcp.ServerRequest[mcp.Params]{Session: session, Params: params})
 	_ = session.Close() // it only closes conn, and waits for writes
 	return conn.kept, err
 }

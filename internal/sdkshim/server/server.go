@@ -28,12 +28,14 @@ func (l *layer) handle(ctx context.Context, method string, req mcp.Request) (mcp
 	return l.intercept(ctx, method, req, l.next)
 }
 
-// handleAlone is handle, in a layer with none of the host's middleware inside it.
+// handleAlone is handle, in a layer with none of the host's middleware inside it. It is a
+// method of its own only so that isAlone can tell the two apart.
 func (l *layer) handleAlone(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
 	return l.handle(ctx, method, req)
 }
 
-// Functions do not compare, but all values of one method or literal share their code.
+// codeOf identifies a handler. Functions cannot be compared, but all values of one method or
+// literal have the same code address.
 func codeOf(h mcp.MethodHandler) uintptr { return reflect.ValueOf(h).Pointer() }
 
 var (
@@ -101,18 +103,22 @@ func WithTokenInfo(ctx context.Context, info *auth.TokenInfo) context.Context {
 }
 
 // tokenInfoKey is private to the SDK, and is learned from what it asks a context for.
-var tokenInfoKey = func() any {
-	spy := &keySpy{Context: context.Background()}
-	auth.TokenInfoFromContext(spy)
-	return spy.key
+var tokenInfoKey = func() (key any) {
+	auth.TokenInfoFromContext(notingKey(&key))
+	return key
 }()
 
-type keySpy struct {
+// notingKey returns a context that sets *key to the first key that is looked up in it.
+func notingKey(key *any) context.Context { return keyNoter{context.Background(), key} }
+
+type keyNoter struct {
 	context.Context
-	key any
+	key *any
 }
 
-func (s *keySpy) Value(key any) any {
-	s.key = key
+func (n keyNoter) Value(key any) any {
+	if *n.key == nil {
+		*n.key = key
+	}
 	return nil
 }

@@ -27,6 +27,8 @@ type Local struct {
 	Saw func(*jsonrpc.Request)
 	// Version returns the session's protocol version.
 	Version func() string
+
+	logged bool // a LoggingTransport shows the host what the SDK reads
 }
 
 // Wrap returns a transport like t through which [Notify] works.
@@ -39,6 +41,7 @@ func (l Local) Wrap(t mcp.Transport) (mcp.Transport, error) {
 	case *mcp.InMemoryTransport:
 		return inMemory{l, t}, nil
 	case *mcp.LoggingTransport:
+		l.logged = true
 		inner, err := l.Wrap(t.Transport)
 		return &mcp.LoggingTransport{Transport: inner, Writer: t.Writer}, err
 	}
@@ -110,11 +113,12 @@ type lineReader struct {
 	aside Token
 }
 
-// setAside keeps only one call's arguments, since the SDK may drop a call unseen.
+// setAside takes large arguments out of line, for one call at a time. The SDK may drop a call
+// without telling us, and that call's arguments then stay in memory until the connection closes.
 func (r *lineReader) setAside(line []byte, calls []*jsonrpc.Request) []byte {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(line) > large && len(calls) == 1 && !r.aside.pending() {
+	if len(line) > large && len(calls) == 1 && !r.logged && !r.aside.pending() {
 		line, r.aside = SetAsideArguments(line, calls[0], false)
 	}
 	return line
@@ -177,7 +181,7 @@ func (r *lineReader) check(line, end []byte) (calls []*jsonrpc.Request, refusal 
 	return calls, refusal
 }
 
-// An in-memory transport keeps its bytes to itself.
+// inMemory works on messages, since an in-memory transport gives no access to its bytes.
 type inMemory struct {
 	Local
 	transport mcp.Transport
