@@ -56,7 +56,7 @@ func (u *user) newLink(up upstream, c client) *link {
 func (l *link) newCollection() *agenttools.Collection {
 	u, capabilities := l.user, l.client.capabilities
 	sessions := *cmp.Or(u.opts.Upstream, new(taskclient.Options))
-	if !l.triedNewest {
+	if sessions.RawForms = true; !l.triedNewest {
 		sessions.Session = &mcp.ClientSessionOptions{ProtocolVersion: lastWithSessions}
 	}
 	sessions.OnNewSession = func(*mcp.InitializeResult) { go l.restore(l.session.Load(), true) }

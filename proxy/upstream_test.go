@@ -76,7 +76,8 @@ func say(format string, args ...any) *mcp.CallToolResult {
 	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: fmt.Sprintf(format, args...)}}}
 }
 
-var nameForm = json.RawMessage(`{"type":"object","properties":{"name":{"type":"string"}}}`)
+// nameForm has fields out of alphabetical order.
+var nameForm = json.RawMessage(`{"type":"object","properties":{"name":{"type":"string"},"age":{"type":"integer"}}}`)
 
 // exactSchema has properties out of alphabetical order, and a number that a float64 would change.
 const exactSchema = `{"type":"object","properties":{"z":{"type":"integer","maximum":9007199254740993},"a":{"type":"string"}}}`
@@ -84,8 +85,9 @@ const exactSchema = `{"type":"object","properties":{"z":{"type":"integer","maxim
 func newUpstream(f folder, versions ...string) *mcp.Server {
 	server := mcp.NewServer(&mcp.Implementation{Name: "upstream", Version: "7"}, &mcp.ServerOptions{
 		Instructions: "Be brief.", PageSize: 3, SupportedProtocolVersions: versions,
-		SubscribeHandler: func(_ context.Context, req *mcp.SubscribeRequest) error {
+		SubscribeHandler: func(ctx context.Context, req *mcp.SubscribeRequest) error {
 			f.note("subscribe " + req.Params.URI)
+			f.await(ctx, "release subscribe", f.count("hold subscribe"))
 			return nil
 		},
 		UnsubscribeHandler: func(_ context.Context, req *mcp.UnsubscribeRequest) error {
@@ -103,6 +105,14 @@ func newUpstream(f folder, versions ...string) *mcp.Server {
 		CompletionHandler: func(_ context.Context, req *mcp.CompleteRequest) (*mcp.CompleteResult, error) {
 			return &mcp.CompleteResult{Completion: mcp.CompletionResultDetails{Values: []string{req.Params.Ref.Name + req.Params.Ref.URI}}}, nil
 		},
+	})
+	server.AddReceivingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
+		return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+			if f.note(method); method == "resources/list" {
+				f.await(ctx, "release list", f.count("hold list"))
+			}
+			return next(ctx, method, req)
+		}
 	})
 	add := func(name string, handle func(context.Context, *mcp.CallToolRequest, job) (*mcp.CallToolResult, error)) {
 		mcp.AddTool(server, &mcp.Tool{Name: name}, func(ctx context.Context, req *mcp.CallToolRequest, in job) (*mcp.CallToolResult, any, error) {

@@ -162,6 +162,7 @@ func (s *Session) sendCall(ctx context.Context, params *mcp.CallToolParams, tool
 		case task != nil:
 			created, err = decodeCreated(task)
 		}
+		s.keepSchemas(result, &ex)
 		res = result.(*mcp.CallToolResult)
 		return err
 	}

@@ -29,7 +29,11 @@ func (a *extensionAsker) see(ctx context.Context, t *Task) error {
 			q.withdraw()
 		}
 	}
-	for key, request := range t.Questions {
+	questions := t.Questions
+	if a.f.s.opts.RawForms {
+		questions = t.rawQuestions()
+	}
+	for key, request := range questions {
 		q := a.asked[key]
 		if q == nil {
 			a.ask(ctx, key, request)

@@ -48,6 +48,11 @@ type Options struct {
 	// with OnNewSession set, any is.
 	OnNewSession func(*mcp.InitializeResult)
 
+	// RawForms is for a program that passes forms on. The RequestedSchema of each that reaches the
+	// client's middleware, or is in a result, is then a [encoding/json.RawMessage] as the server
+	// wrote it: its fields keep their order, and patterns that Go cannot compile are left in.
+	RawForms bool
+
 	// Logger hears of what the session works around, such as a banner on a child's
 	// standard output. The default is [slog.Default].
 	Logger *slog.Logger
@@ -108,7 +113,7 @@ func Connect(ctx context.Context, client *mcp.Client, t mcp.Transport, opts *Opt
 		Session: s.opts.Session, Protocol: s.opts.Protocol,
 		Logger: cmp.Or(s.opts.Logger, slog.Default()), MessageLog: s.opts.MessageLog,
 		RenewAnySession: s.opts.OnNewSession != nil, OnNewSession: s.sessionReplaced,
-		OnTask: s.subs.notify,
+		OnTask: s.subs.notify, KeepForms: s.opts.RawForms,
 	})
 	if err != nil {
 		s.close(mcp.ErrConnectionClosed)
@@ -196,6 +201,9 @@ func (s *Session) sending(ctx context.Context, method string, req mcp.Request, n
 		if ex.Task() != nil {
 			return nil, fmt.Errorf("%w: the server answered %s with a task", errors.ErrUnsupported, method)
 		}
+		if err == nil {
+			s.keepSchemas(res, &ex)
+		}
 		return res, err
 	}
 	return next(ctx, method, req)
@@ -210,7 +218,9 @@ func (s *Session) receiving(ctx context.Context, method string, req mcp.Request,
 			return nil, nil
 		}
 	case wire.MethodElicit, wire.MethodSample, wire.MethodRoots:
-		if form, ok := req.(*mcp.ElicitRequest); ok {
+		if form, ok := req.(*mcp.ElicitRequest); ok && s.opts.RawForms {
+			wire.KeepSchema(form.Params, s.conn.TakeForm(req.GetID()))
+		} else if ok {
 			form.Params = wire.WithGoPatterns(form.Params) // or the SDK refuses every answer
 		}
 		if s.conn.Generation == shim.LegacyTasks {

@@ -64,7 +64,8 @@ type Task struct {
 	// result with IsError set, as it is in a direct call.
 	Result *mcp.CallToolResult
 
-	failure *jsonrpc.Error
+	failure          *jsonrpc.Error
+	writtenQuestions json.RawMessage
 }
 
 // Done reports whether the task has reached a final status.
@@ -190,7 +191,7 @@ func detail(h Handle, state *wire.ReceivedTask) (*Task, error) {
 	var err error
 	switch t.Status {
 	case InputRequired:
-		if len(state.InputRequests) > 0 {
+		if t.writtenQuestions = state.InputRequests; len(state.InputRequests) > 0 {
 			if err = json.Unmarshal(state.InputRequests, &t.Questions); err != nil {
 				err = fmt.Errorf("%w: the client cannot read it: %w", ErrUnanswered, err)
 			}

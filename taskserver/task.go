@@ -2,13 +2,13 @@ package taskserver
 
 import (
 	"context"
+	"encoding/json"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/internal/record"
 	"github.com/mcptasks/mcptasks/internal/service"
-	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -67,5 +67,12 @@ func decodeQuestions(ctx context.Context, tasks service.Tasks, t *taskstore.Task
 	if err != nil {
 		return nil, err
 	}
-	return wire.DecodeQuestions(stored)
+	// The SDK decodes them, so that a form's schema is a map, as it is for a client.
+	encoded, err := json.Marshal(stored)
+	if err != nil {
+		return nil, err
+	}
+	var questions mcp.InputRequestMap
+	err = json.Unmarshal(encoded, &questions)
+	return questions, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/tidwall/gjson"
 )
 
 // QuestionKey is the key in inputRequests of a task's question number n.
@@ -32,11 +33,30 @@ func EncodeQuestion(q mcp.InputRequest) ([]byte, error) {
 	return encoded[onlyKey], err
 }
 
-// DecodeQuestion is the inverse of [EncodeQuestion].
+// DecodeQuestion is the inverse of [EncodeQuestion]. A form's schema stays as it was written.
 func DecodeQuestion(data []byte) (mcp.InputRequest, error) {
 	var questions mcp.InputRequestMap
-	err := questions.UnmarshalJSON(inMap(data))
+	written := inMap(data)
+	err := questions.UnmarshalJSON(written)
+	KeepSchemas(questions, written)
 	return questions[onlyKey], err
+}
+
+// KeepSchemas is [KeepSchema] for each form among questions, which were decoded from written.
+func KeepSchemas(questions mcp.InputRequestMap, written []byte) {
+	for key, question := range gjson.ParseBytes(written).Map() {
+		if form, ok := questions[key].(*mcp.ElicitParams); ok {
+			KeepSchema(form, []byte(question.Get("params").Raw))
+		}
+	}
+}
+
+// KeepSchema gives a form the schema in the params that it was decoded from, as a
+// [json.RawMessage]. The SDK decodes that into a map, which loses the order of the fields.
+func KeepSchema(form *mcp.ElicitParams, params []byte) {
+	if schema := gjson.GetBytes(params, "requestedSchema"); form != nil && schema.IsObject() {
+		form.RequestedSchema = json.RawMessage(schema.Raw)
+	}
 }
 
 // DecodeAnswer reads a value of inputResponses as the SDK would.

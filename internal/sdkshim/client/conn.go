@@ -39,6 +39,7 @@ type Conn struct {
 
 	opts    *Options
 	renewer renewer
+	forms   sync.Map // the jsonrpc.ID of an elicitation request to its params
 
 	// What wrap learns of the transport, for another attempt to connect.
 	mayBeSSE bool   // the address could be tried with the older transport
@@ -131,6 +132,20 @@ func (c *Conn) takeNotification(msg jsonrpc.Message) bool {
 	return true
 }
 
+// keepForm keeps the params of msg if it is an elicitation request, and they are wanted.
+func (c *Conn) keepForm(msg jsonrpc.Message) {
+	if req, ok := msg.(*jsonrpc.Request); ok && c.opts.KeepForms && req.IsCall() && req.Method == wire.MethodElicit {
+		c.forms.Store(req.ID, []byte(req.Params))
+	}
+}
+
+// TakeForm returns the params of an elicitation request as they were written, or nil.
+func (c *Conn) TakeForm(id jsonrpc.ID) []byte {
+	kept, _ := c.forms.LoadAndDelete(id)
+	params, _ := kept.([]byte)
+	return params
+}
+
 func isNoReply(msg jsonrpc.Message) bool {
 	res, ok := msg.(*jsonrpc.Response)
 	return ok && errors.Is(res.Error, ErrNoReply) && res.Error.Error() == noReplyText
@@ -194,7 +209,7 @@ func (m *messageConn) Read(ctx context.Context) (jsonrpc.Message, error) {
 				return ex.(*Exchange).incoming(res), nil
 			}
 		}
-		if !m.conn.takeNotification(msg) {
+		if m.conn.keepForm(msg); !m.conn.takeNotification(msg) {
 			return msg, nil
 		}
 	}

@@ -49,6 +49,8 @@ type Options struct {
 	RenewAnySession bool
 	// OnNewSession hears of each replacement. It must not block.
 	OnNewSession func(*mcp.InitializeResult)
+	// KeepForms keeps the params of each elicitation request for [Conn.TakeForm].
+	KeepForms bool
 	// OnTask gets the params of each task notification. It must not block.
 	OnTask func(params json.RawMessage)
 }

@@ -180,6 +180,10 @@ func (r *reply) filter(data []byte) (replacement []byte, replace bool) {
 	if err != nil {
 		return nil, false
 	}
+	if envelope.Method == wire.MethodElicit {
+		msg, _ := jsonrpc.DecodeMessage(data)
+		r.conn.keepForm(msg)
+	}
 	if envelope.Method != "" {
 		return nil, envelope.ID == nil && r.conn.takeNotification(&jsonrpc.Request{Method: envelope.Method, Params: envelope.Params})
 	}
