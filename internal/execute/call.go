@@ -71,7 +71,7 @@ var errExited = errors.New("runtime.Goexit")
 // guard gives finish what do comes to, even if the host's code in it panics or
 // ends the goroutine.
 func (c *call) guard(do func() (mcp.Result, error), finish func(reply)) {
-	if c.tool.typed {
+	if c.tool.typed || c.tool.After > 0 {
 		growStack()
 	}
 	r := reply{err: errExited}
@@ -88,7 +88,8 @@ func (c *call) guard(do func() (mcp.Result, error), finish func(reply)) {
 	r.res, r.err = do()
 }
 
-// growStack makes room for the SDK's validation of typed arguments, whose frames are large.
+// growStack makes room for the SDK's validation of typed arguments, whose frames are large,
+// or for the store's count of tasks before a call that may become one.
 // Growing a stack takes time for each frame on it, so once now is cheaper than three times then.
 //
 //go:noinline

@@ -8,6 +8,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/internal/execute"
+	"github.com/mcptasks/mcptasks/internal/record"
 	shim "github.com/mcptasks/mcptasks/internal/sdkshim/server"
 	"github.com/mcptasks/mcptasks/internal/service"
 	"github.com/mcptasks/mcptasks/internal/wire"
@@ -29,8 +30,10 @@ func (q *request) callTool(ctx context.Context, tool *execute.Tool, req *mcp.Cal
 	started, err := q.Service.Start(ctx, call)
 	t := started.Task
 	switch {
-	case err != nil || t == nil:
+	case err != nil:
 		return started.Result, err
+	case t == nil:
+		return q.encodeAhead(started.Result), nil
 	case t.Hidden:
 		return q.followHidden(ctx, t, progressToken, false)
 	case p.follow == byHandle:
@@ -47,6 +50,20 @@ func (q *request) callTool(ctx context.Context, tool *execute.Tool, req *mcp.Cal
 	created := q.view(t)
 	created.ResultType = wire.ResultTask
 	return created, nil
+}
+
+// encodeAhead encodes the result of a quick call on stdio as a task's would be, which takes half
+// as many passes over it as the SDK makes. One that does not encode is left for the SDK to report.
+func (q *request) encodeAhead(res mcp.Result) mcp.Result {
+	result, _ := res.(*mcp.CallToolResult)
+	if !q.conn.local || result == nil || execute.AsksForInput(result) {
+		return res
+	}
+	encoded, err := record.EncodeResult(result)
+	if err != nil {
+		return res
+	}
+	return q.rawResult(encoded)
 }
 
 func (q *request) newCall(p plan, tool *execute.Tool, req *mcp.CallToolRequest) (call *execute.Call, err error) {

@@ -126,8 +126,14 @@ func (q *request) finalResult(ctx context.Context, t *taskstore.Task) (*shim.Raw
 		return nil, err
 	case t.Status != taskstore.Completed:
 		return nil, record.ErrorOf(t)
-	case q.generation.modern():
-		return &shim.RawResult{JSON: t.Outcome}, nil
 	}
-	return &shim.RawResult{JSON: t.Outcome, Omit: "resultType"}, nil
+	return q.rawResult(t.Outcome), nil
+}
+
+// rawResult returns a result in its stored form as this client gets it.
+func (q *request) rawResult(encoded []byte) *shim.RawResult {
+	if q.generation.modern() {
+		return &shim.RawResult{JSON: encoded}
+	}
+	return &shim.RawResult{JSON: encoded, Omit: "resultType"}
 }

@@ -22,11 +22,12 @@ import (
 func (c *Conn) pipes(r io.ReadCloser, w io.WriteCloser, maxLine int) mcp.Transport {
 	c.Stdio, maxLine = true, cmp.Or(maxLine, maxMessage)
 	filter := &lineFilter{lines: bufio.NewReaderSize(r, 32<<10), maxLine: maxLine, log: c.opts.Logger}
+	decoded := newDecodedAhead()
 	reader := struct {
 		io.Reader
 		io.Closer
-	}{&chunkReader{next: filter.nextMessage}, r}
-	return messageTransport{&mcp.IOTransport{Reader: reader, Writer: w, MaxLineLength: maxLine}, c}
+	}{&chunkReader{next: decoded.instead(filter.nextMessage)}, r}
+	return messageTransport{restoringTransport{&mcp.IOTransport{Reader: reader, Writer: w, MaxLineLength: maxLine}, decoded}, c}
 }
 
 // command does the job of t, which gives no access to the child's output.
