@@ -107,6 +107,7 @@ func (l *link) announce(method string, params mcp.Params) {
 		l.readOnly = nil
 	case resourcesChanged:
 		l.resources.listed = false
+		l.resources.changes++
 	}
 	l.mu.Unlock()
 

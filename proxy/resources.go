@@ -14,7 +14,8 @@ import (
 // URIs get no prefix, since they also stand in results and in text. So with several
 // upstreams, each link remembers what its own has listed.
 type resourceIndex struct {
-	listed     bool
+	changes    int  // that the upstream has announced
+	listed     bool // since the last of them
 	uris       map[string]bool
 	beginnings []string // of its templates, up to the first variable
 	subscribed map[string]bool
@@ -118,11 +119,13 @@ func owners(ctx context.Context, links []*link, req mcp.Request, uri string) ([]
 		return links, nil
 	}
 	links, err := gather(ctx, links, hasResources, func(l *link) (*link, error) {
-		listed := true
-		l.changeResources(func(index *resourceIndex) { listed, index.listed = index.listed, true })
+		l.mu.Lock()
+		listed, changes := l.resources.listed, l.resources.changes
+		l.mu.Unlock()
 		if !listed { // an upstream that refuses a list only has no claim
 			_, _ = listResources(ctx, []*link{l}, req)
 			_, _ = listTemplates(ctx, []*link{l}, req)
+			l.changeResources(func(index *resourceIndex) { index.listed = index.changes == changes && ctx.Err() == nil })
 		}
 		return l, nil
 	})
@@ -173,6 +176,10 @@ func (u *user) subscribe(ctx context.Context, req *mcp.SubscribeRequest) error {
 		return err
 	}
 	defer release()
+	if err := u.subscribing.Lock(ctx); err != nil {
+		return err
+	}
+	defer u.subscribing.Unlock()
 	uri := req.Params.URI
 	l, err := atResource(ctx, links, req, uri, func(l *link) (*link, error) {
 		return l, l.forHost(ctx, l.with(ctx, func(ctx context.Context, s *taskclient.Session) error {
@@ -208,6 +215,8 @@ func (u *user) unsubscribeAll(session *mcp.ServerSession) {
 
 // endSubscription tells the upstream once the last of the user's hosts has lost interest.
 func (u *user) endSubscription(session *mcp.ServerSession, uri string) {
+	u.subscribing.LockWithoutCancel()
+	defer u.subscribing.Unlock()
 	u.state.Lock()
 	delete(u.subscriptions[uri], session)
 	last := len(u.subscriptions[uri]) == 0

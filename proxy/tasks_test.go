@@ -216,6 +216,16 @@ func TestAnUpstreamsOwnTaskIsFollowedAfterARestart(t *testing.T) {
 	})
 }
 
+func TestCancellingAQuickCallCancelsTheUpstreamsTask(t *testing.T) {
+	r := newRig(t)
+	h := r.stdio(legacy, never, r.taskUpstream())
+	ctx, cancel := context.WithCancel(r.ctx)
+	go h.CallTool(ctx, &mcp.CallToolParams{Name: "write", Arguments: job{"a"}, Meta: mcp.Meta{"progressToken": "mine"}}) //nolint:errcheck // it is cancelled
+	r.sees("start a", 1)
+	cancel()
+	r.sees("stop a", 1)
+}
+
 func TestProxiesShareAFileAndOnlyTheirOwnTasks(t *testing.T) {
 	r := newRig(t).with("API_KEY=one", "TERM_SESSION_ID=1")
 	elsewhere := r

@@ -10,6 +10,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/taskserver"
 )
 
@@ -31,6 +32,10 @@ type user struct {
 
 	registering sync.Mutex
 	registered  map[string]bool // the server's task tools
+
+	// subscribing is held while a subscription begins or ends upstream. Otherwise one host's
+	// unsubscribe could undo the subscribe of another.
+	subscribing chans.Mutex
 
 	state         sync.Mutex
 	hosts         []*host // oldest first
