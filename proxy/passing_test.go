@@ -149,7 +149,7 @@ func TestServersOfAConfiguration(t *testing.T) {
 	r := newRig(t)
 	other := r
 	other.folder = folder(t.TempDir())
-	config := filepath.Join(t.TempDir(), "mcp.json")
+	config := filepath.Join(t.TempDir(), "mcp"+string(filepath.ListSeparator)+"1.json")
 	type entry = map[string]any
 	encoded, err := json.Marshal(entry{"mcpServers": entry{
 		"git":    entry{"command": self(), "args": []any{asUpstream, r.folder}, "disabledTools": []string{"crash"}},

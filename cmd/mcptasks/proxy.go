@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/url"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -127,10 +128,11 @@ func (f *proxyFlags) upstreams(targets []*target) (map[string]agenttools.Server,
 		if err != nil {
 			return nil, err
 		}
-		if file += "#" + f.server; slices.Contains(fronted, file) {
+		mark := url.QueryEscape(file + "#" + f.server) // a path may hold the list's separator
+		if slices.Contains(fronted, mark) {
 			return nil, errors.New("this entry of the configuration is the proxy that fronts it, so it is left out")
 		}
-		fronted = append(fronted, file)
+		fronted = append(fronted, mark)
 	}
 	servers := map[string]agenttools.Server{}
 	for _, t := range targets {

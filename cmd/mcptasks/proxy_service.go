@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"github.com/mcptasks/mcptasks/agenttools"
@@ -61,7 +60,7 @@ func identify(server agenttools.Server) (id serverIdentity, err error) {
 		id = serverIdentity{Program: resolve(server.Path), Args: server.Args, Env: map[string]string{}}
 		id.Dir, err = filepath.Abs(server.Dir)
 		for _, variable := range os.Environ() {
-			if name, value, _ := strings.Cut(variable, "="); server.InheritEnv && name != "" && !ofTheSession.MatchString(name) {
+			if name, value, _ := strings.Cut(variable, "="); server.InheritEnv && name != "" && !ofTheSession(name, value) {
 				id.Env[name] = value
 			}
 		}
@@ -71,34 +70,17 @@ func identify(server agenttools.Server) (id serverIdentity, err error) {
 	return id, err
 }
 
-// resolve stands in for PATH, in which version managers put a new link for each shell. A
-// program that is not found keeps its name, and is reported when it is started.
+// resolve stands in for PATH, in which version managers put a new link to a folder for each shell.
+// A link to the program itself is not followed, since all of Python's virtual environments lead
+// to one interpreter. A program that is not found keeps its name, and is reported when it is started.
 func resolve(program string) string {
 	found, err := exec.LookPath(program)
-	if err == nil {
-		found, err = filepath.EvalSymlinks(found)
-	}
 	if err != nil {
 		return program
 	}
-	return found
+	folder, err := filepath.EvalSymlinks(filepath.Dir(found))
+	if err != nil {
+		return found
+	}
+	return filepath.Join(folder, filepath.Base(found))
 }
-
-// ofTheSession matches the inherited variables that change from one terminal, login or start of a
-// host to the next, and choose no account. With any that is missing here a proxy only fails to
-// find its earlier tasks, while with one too many it could show them to another account.
-var ofTheSession = regexp.MustCompile(`(?i)^(` + strings.Join([]string{
-	// Shells and their helpers.
-	`_|PATH|MANPATH|INFOPATH|PWD|OLDPWD|SHLVL|PS\d|PROMPT|PROMPT_COMMAND|COLUMNS|LINES|LANG|LC_\w+|LS_?COLORS|TMPDIR|TEMP|TMP`,
-	`DIRENV_\w+|__MISE_\w+|ATUIN_(SESSION|HISTORY_ID)|STARSHIP_\w+|P9K_\w+|_P9K_\w+|FNM_MULTISHELL_PATH|PSMODULEPATH`,
-	// Terminals.
-	`TERM|TERM_\w+|TERMINFO\w*|COLORTERM|COLORFGBG|TTY|GPG_TTY|TMUX\w*|STY|WINDOW|WINDOWID|WINDOWPATH|ZELLIJ\w*|VTE_VERSION`,
-	`(ITERM|KITTY|ALACRITTY|WEZTERM|GHOSTTY|KONSOLE|TERMINATOR|TILIX|WT)_\w+|WARP_(IS_\w+|\w*SESSION_\w+)`,
-	// Logins and desktops.
-	`SSH_(AUTH_SOCK|AGENT_PID|CLIENT|CONNECTION|TTY)|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|SESSION_MANAGER|DBUS_\w+|SWAYSOCK|I3SOCK`,
-	`XDG_(SESSION_\w+|SEAT\w*|VTNR|ACTIVATION_TOKEN)|DESKTOP_STARTUP_ID|(GNOME|GIO|GJS|KDE|HYPRLAND|MEMORY_PRESSURE)_\w+`,
-	`INVOCATION_ID|JOURNAL_STREAM|MANAGERPID\w*|SYSTEMD_EXEC_PID|NOTIFY_SOCKET|WATCHDOG_\w+|HOSTNAME|WSL_INTEROP`,
-	`SECURITYSESSIONID|LAUNCHINSTANCEID|XPC_\w+|__CF\w+|COMMAND_MODE|SESSIONNAME|CLIENTNAME|LOGONSERVER|EFC_\w+`,
-	// Hosts.
-	`(VSCODE|ELECTRON)_\w+|CHROME_(DESKTOP|CRASHPAD_PIPE_NAME)|GIT_ASKPASS|CURSOR_(TRACE_ID|AGENT)|CLAUDECODE|CLAUDE_CODE_(SSE_PORT|SESSION_ID|ENTRYPOINT)`,
-}, "|") + `)$`)
