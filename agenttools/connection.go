@@ -133,7 +133,9 @@ func (c *Collection) failure(err error, b *backend, trace *httpTrace) error {
 		if exit := b.process.Err(); exit != nil {
 			e.Err = fmt.Errorf("%w (%w)", err, exit)
 		}
-		e.Stderr = b.process.Stderr()
+		if e.Stderr = b.process.Stderr(); b.session != nil {
+			return e // it has been working, so the command is not at fault
+		}
 	}
 	c.server.advise(e, int(trace.status.Load()))
 	return e

@@ -40,7 +40,7 @@ func markResumed(ctx context.Context, _ taskserver.Caller, _ *mcp.RequestExtra) 
 // maxSends is how often one run sends a call that is safe to repeat, since it may be what kills the upstream.
 const maxSends = 3
 
-var errRestarted = errors.New("the proxy was restarted")
+var errRestarted = errors.New("the proxy stopped while it ran, as it does when the host that started it quits")
 
 // callTool is the handler of every upstream's tools.
 func (u *user) callTool(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {

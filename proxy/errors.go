@@ -54,5 +54,5 @@ func (l *link) explain(summary string, cause error) error {
 	if l.user.id != "" {
 		return errorf(jsonrpc.CodeInternalError, "%s The cause is in the proxy's log.", summary)
 	}
-	return errorf(jsonrpc.CodeInternalError, "%s %v", summary, cause)
+	return errorf(jsonrpc.CodeInternalError, "%s Cause: %v", summary, cause)
 }

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"runtime"
 	"strconv"
 	"strings"
@@ -47,6 +48,7 @@ func TestALongCallGivesAHandle(t *testing.T) {
 
 		h = r.stdio(version, r.child(soon)...)
 		h.expect("list_task_handles", nil, kept.Handle+": write")
+		h.expect("list_task_handles", nil, `completed, called with {"job":"kept"}`)
 		h.expect("wait_for_task", kept, "did kept")
 	})
 }
@@ -131,7 +133,7 @@ func TestAChildThatDiesIsStartedAgain(t *testing.T) {
 	r := newRig(t)
 	h := r.stdio(legacy, r.child(never, "--rerun=crash")...)
 	must.Succeed(t, h.Subscribe(r.ctx, &mcp.SubscribeParams{URI: r.uri("/doc")}))
-	if got := h.call("crash", nil); !strings.Contains(got, inPart) || !strings.Contains(got, "out of cheese") {
+	if got := h.call("crash", nil); !strings.Contains(got, inPart) || !strings.Contains(got, "out of cheese") || strings.Contains(got, "check that") {
 		t.Errorf("got %q", got)
 	}
 	r.sees("subscribe "+r.uri("/doc"), 4) // by each of three children that crashed, and one more with no request
@@ -226,6 +228,28 @@ func TestCancellingAQuickCallCancelsTheUpstreamsTask(t *testing.T) {
 	r.sees("stop a", 1)
 }
 
+func TestAddingAServerToAConfigurationKeepsTheOthersTasks(t *testing.T) {
+	r := newRig(t)
+	second, changed := folder(t.TempDir()), folder(t.TempDir())
+	start := func(servers map[string]folder) *host { return r.stdio(legacy, soon, "--config", r.configure(servers)) }
+	h := start(map[string]folder{"a": r.folder})
+	first := h.begin("a_write", "a")
+	r.release("a")
+	h.expect("wait_for_task", first, "did a")
+	h.quit()
+
+	h = start(map[string]folder{"a": r.folder, "b": second})
+	h.expect("wait_for_task", first, "did a")
+	later := h.begin("b_read", "b")
+	h.quit()
+
+	h = start(map[string]folder{"a": r.folder, "b": changed})
+	h.expect("wait_for_task", later, "not found")
+	h.expect("list_task_handles", nil, "--service")
+	h.quit()
+	start(map[string]folder{"b": second}).expect("list_task_handles", nil, later.Handle)
+}
+
 func TestProxiesShareAFileAndOnlyTheirOwnTasks(t *testing.T) {
 	r := newRig(t).with("API_KEY=one", "TERM_SESSION_ID=1")
 	elsewhere := r
@@ -277,6 +301,11 @@ func TestProxiesShareAFileAndOnlyTheirOwnTasks(t *testing.T) {
 	same.expect("cancel_task", handles[0], "Cancelled")
 	r.sees("stop 0", 1)
 
+	list := exec.Command(command(t), "list")
+	list.Env = []string{"XDG_DATA_HOME=" + r.home}
+	if said, _ := list.CombinedOutput(); !strings.Contains(string(said), r.database()) {
+		t.Errorf("with no --db, list said %q", said)
+	}
 	for _, suffix := range []string{"", "-wal", "-shm"} {
 		info, err := os.Stat(r.database() + suffix)
 		if must.Succeed(t, err); info.Mode().Perm() != 0o600 && runtime.GOOS != "windows" {

@@ -1,8 +1,10 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -82,26 +84,43 @@ func (u *user) listHandles(ctx context.Context, req *mcp.CallToolRequest) (*mcp.
 		res.SetError(fmt.Errorf("the cursor of %s must be a string", listTool))
 		return res, nil
 	}
-	tasks, next, err := u.ownTasks(ctx).List(ctx, strings.TrimSpace(in.Cursor))
+	text, err := describeTasks(ctx, u.ownTasks(ctx), strings.TrimSpace(in.Cursor))
 	if err != nil {
 		u.opts.Logger.Warn("mcptasks: a user's tasks could not be listed", "error", err) // which may name the database
 		res.SetError(fmt.Errorf("the calls could not be listed; try %s again with no cursor", listTool))
 		return res, nil
 	}
+	res.Content = []mcp.Content{&mcp.TextContent{Text: text}}
+	return res, nil
+}
+
+// describeTasks returns a page of tasks for a model, with enough of their arguments to tell them apart.
+func describeTasks(ctx context.Context, own *taskserver.CallerTasks, cursor string) (string, error) {
+	tasks, next, err := own.List(ctx, cursor)
+	if err != nil {
+		return "", err
+	}
 	var text strings.Builder
 	for _, t := range tasks {
-		fmt.Fprintf(&text, "%s: %s, started %s, %s\n", t.ID, t.Tool, t.CreatedAt.UTC().Format(time.RFC3339), t.Status)
+		arguments, err := own.Arguments(ctx, t.ID)
+		if errors.Is(err, taskserver.ErrNotFound) { // it has just expired
+			continue
+		} else if err != nil {
+			return "", err
+		}
+		start := strings.Join(strings.Fields(fmt.Sprintf("%.200s", arguments)), " ")
+		fmt.Fprintf(&text, "%s: %s, a task since %s, %s, called with %s\n", t.ID, t.Tool, t.CreatedAt.UTC().Format(time.RFC3339), t.Status, cmp.Or(start, "{}"))
 	}
 	switch {
 	case len(tasks) == 0:
-		text.WriteString("There are no long calls.")
+		text.WriteString("There are no long calls. Any from before a change to the server's command or environment " +
+			"are kept apart, unless the proxy is always given the same --service.")
 	case next != "":
 		fmt.Fprintf(&text, "There are more, from the cursor %s", next)
 	default:
 		text.WriteString("Each line starts with a handle. Call wait_for_task with one for its result.")
 	}
-	res.Content = []mcp.Content{&mcp.TextContent{Text: text.String()}}
-	return res, nil
+	return text.String(), nil
 }
 
 // listTools returns the upstreams' tools as they list them now, in one page, and then the proxy's.

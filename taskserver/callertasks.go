@@ -104,6 +104,16 @@ func (c *CallerTasks) Get(ctx context.Context, id string) (*Task, error) {
 	return task, wrap(err)
 }
 
+// Arguments returns those of a task's call, or nil if it had none.
+func (c *CallerTasks) Arguments(ctx context.Context, id string) (json.RawMessage, error) {
+	t, err := c.get(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	arguments, err := c.tasks.Arguments(ctx, t)
+	return arguments, wrap(err)
+}
+
 // Wait returns a task once it has finished or needs input.
 func (c *CallerTasks) Wait(ctx context.Context, id string) (*Task, error) {
 	if c.err != nil {

@@ -61,7 +61,7 @@ func databaseFlags(cmd *cobra.Command) *database {
 // with calls use with the database, which open may or may not create.
 func (d *database) with(open func(address string) (*gorm.DB, error), use func(*gorm.DB) error) error {
 	if d.address.value() == "" {
-		return usagef("name the database with --db or %s", envDB)
+		return usagef("name the database with --db or %s%s", envDB, proxyFileHint())
 	}
 	if _, err := dburl.Dialect(d.address.value()); err != nil {
 		return exitError{exitUsage, err}

@@ -1,19 +1,24 @@
 package main
 
 import (
+	"cmp"
 	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/mcptasks/mcptasks/agenttools"
 )
 
-// serviceName returns the name under which the proxy keeps its tasks. By default that is a
+// serviceName returns the name under which the proxy keeps its tasks. By default that ends in a
 // hash of all that could make its servers other servers, or act for someone else, so that
 // proxies on one database share tasks only if all that is the same.
 func (f *proxyFlags) serviceName(servers map[string]agenttools.Server) (string, error) {
@@ -31,12 +36,52 @@ func (f *proxyFlags) serviceName(servers map[string]agenttools.Server) (string, 
 		}
 	}
 	home, _ := os.UserHomeDir() // it tells apart people who share a database, and may be unset
-	encoded, err := json.Marshal(struct {
-		Servers      map[string]serverIdentity
-		Home, Issuer string
-	}{identities, home, f.listen.issuer})
+	lone, isAlone := servers[""]
+	label := filepath.Base(f.config)
+	if isAlone {
+		label = cmp.Or(f.server, labelOf(lone))
+	}
+	name := fmt.Sprintf("proxy-%.40s-%s", notInLabel.ReplaceAllString(label, "-"), digest([]any{identities, home, f.listen.issuer}))
+	if isAlone || f.config == "" || f.database.address.value() != "" {
+		return name, nil
+	}
+	file, err := filepath.Abs(f.config)
+	if err != nil {
+		return "", err
+	}
+	return keepServiceName(digest([]string{file, home, f.listen.issuer}), name, identities)
+}
+
+// digest hashes strings, and maps, slices and structs of them.
+func digest[T any](value T) string {
+	encoded, _ := json.Marshal(value) // which those cannot fail
 	sum := sha256.Sum256(encoded)
-	return fmt.Sprintf("proxy-%x", sum[:16]), err
+	return hex.EncodeToString(sum[:16])
+}
+
+var notInLabel = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
+
+// launchers are programs whose first argument says more about a server than their own name.
+var launchers = []string{"npx", "bunx", "uvx", "node", "python", "python3"}
+
+// labelOf names a server for people, with no part of it that could be a secret.
+func labelOf(server agenttools.Server) string {
+	switch server := server.(type) {
+	case *agenttools.HTTP:
+		if address, err := url.Parse(server.URL); err == nil {
+			return address.Hostname()
+		}
+	case *agenttools.Command:
+		program, args := filepath.Base(server.Path), server.Args
+		if len(args) > 0 && slices.Contains([]string{"-y", "--yes", "-m"}, args[0]) {
+			args = args[1:]
+		}
+		if slices.Contains(launchers, program) && len(args) > 0 && !strings.HasPrefix(args[0], "-") && !strings.Contains(args[0], "://") {
+			return filepath.Base(args[0])
+		}
+		return program
+	}
+	return "server"
 }
 
 // A serverIdentity is hashed as JSON into names that are stored. A change to it would

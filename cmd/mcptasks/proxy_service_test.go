@@ -10,26 +10,25 @@ import (
 	"testing"
 
 	"github.com/mcptasks/mcptasks/agenttools"
-	"github.com/mcptasks/mcptasks/internal/testkit/must"
 )
 
 // A proxy finds its stored tasks by this name, so it must be the same in every release.
 func TestTheDefaultServiceNameIsStable(t *testing.T) {
 	t.Setenv("HOME", "/home/ada")
 	t.Setenv("USERPROFILE", "/home/ada")
-	got, err := (&proxyFlags{}).serviceName(map[string]agenttools.Server{
+	got, err := (&proxyFlags{serverFlags: new(serverFlags)}).serviceName(map[string]agenttools.Server{
 		"":  &agenttools.HTTP{URL: "https://example.com/mcp", Header: map[string]string{"X-Key": "1"}, APIKey: "2"},
 		"b": &agenttools.Command{Path: "/no/such/server", Args: []string{"-v"}, Dir: "/srv", Env: map[string]string{"KEY": "3"}},
 	})
-	if want := "proxy-2e6cdf6a9bbf55973dc3ecc2384679b0"; err != nil || got != want {
+	if want := "proxy-example.com-4787743a36f282449f9bcde6e040d432"; err != nil || got != want {
 		t.Errorf("got %s, %v, want %s", got, err, want)
 	}
 }
 
 func nameFor(t *testing.T, program string) string {
 	t.Helper()
-	name, err := (&proxyFlags{}).serviceName(map[string]agenttools.Server{"": &agenttools.Command{Path: program, InheritEnv: true}})
-	must.Succeed(t, err)
+	name, err := (&proxyFlags{serverFlags: new(serverFlags)}).serviceName(map[string]agenttools.Server{"": &agenttools.Command{Path: program, InheritEnv: true}})
+	must(t, err)
 	return name
 }
 
@@ -64,11 +63,26 @@ func TestLinksToOneProgramAreNotOneServer(t *testing.T) {
 	}
 	python, err := os.Executable()
 	one, other, shell := t.TempDir(), t.TempDir(), filepath.Join(t.TempDir(), "bin")
-	must.Succeed(t, errors.Join(err, os.Symlink(python, one+"/python"), os.Symlink(python, other+"/python"), os.Symlink(one, shell)))
+	must(t, errors.Join(err, os.Symlink(python, one+"/python"), os.Symlink(python, other+"/python"), os.Symlink(one, shell)))
 	if nameFor(t, one+"/python") == nameFor(t, other+"/python") {
 		t.Error("two virtual environments have one name")
 	}
 	if t.Setenv("PATH", shell); nameFor(t, "python") != nameFor(t, one+"/python") {
 		t.Error("a shell's own link to the folder changed the name")
+	}
+}
+
+func TestTheNameSaysWhichServerAndHasNoSecret(t *testing.T) {
+	for want, server := range map[string]agenttools.Server{
+		"slow-server": &agenttools.Command{Path: "npx", Args: []string{"-y", "@acme/slow-server", "secret"}},
+		"npx":         &agenttools.Command{Path: "npx", Args: []string{"--token", "secret", "server"}},
+		"uvx":         &agenttools.Command{Path: "uvx", Args: []string{"git+https://secret@example.com"}},
+		"search":      &agenttools.Command{Path: "/bin/search", Args: []string{"secret"}},
+		"example.com": &agenttools.HTTP{URL: "https://ada:secret@example.com/secret?key=secret"},
+	} {
+		got, err := (&proxyFlags{serverFlags: new(serverFlags)}).serviceName(map[string]agenttools.Server{"": server})
+		if err != nil || !strings.HasPrefix(got, "proxy-"+want+"-") || strings.Contains(got, "secret") {
+			t.Errorf("got %s, %v, want %s in it", got, err, want)
+		}
 	}
 }

@@ -41,20 +41,38 @@ func (d *database) withOwnStore(ctx context.Context, use func(taskstore.TaskStor
 	})
 }
 
-// defaultDatabase returns the address of the proxy's file, in a folder for this user alone.
-func defaultDatabase() (string, error) {
+// proxyFolder returns the proxy's folder, which it makes for this user alone.
+func proxyFolder() (string, error) {
 	data, err := userDataDir()
 	if err != nil {
 		return "", err
 	}
-	folder := filepath.Join(data, "mcptasks")
+	folder := filepath.Join(data, folderName)
 	if err := os.MkdirAll(folder, 0o700); err != nil {
 		return "", err
 	}
-	if err := os.Chmod(folder, 0o700); err != nil { // it may have been there already
+	return folder, os.Chmod(folder, 0o700) // it may have been there already
+}
+
+const folderName, fileName = "mcptasks", "proxy.db"
+
+// proxyFileHint tells someone who has named no database of the proxy's file, if there is one.
+func proxyFileHint() string {
+	data, err := userDataDir()
+	file := filepath.Join(data, folderName, fileName)
+	if _, missing := os.Stat(file); err != nil || missing != nil {
+		return ""
+	}
+	return "; the proxy keeps its tasks in " + file
+}
+
+// defaultDatabase returns the address of the proxy's file.
+func defaultDatabase() (string, error) {
+	folder, err := proxyFolder()
+	if err != nil {
 		return "", err
 	}
-	file := filepath.Join(folder, "proxy.db")
+	file := filepath.Join(folder, fileName)
 	if strings.Contains(file, "?") { // which would start the driver's options
 		return (&url.URL{Scheme: "file", Path: file}).String(), nil
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/internal/execute"
+	"github.com/mcptasks/mcptasks/internal/record"
 	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
@@ -87,6 +88,12 @@ func (o Tasks) DeleteAll(ctx context.Context) (deleted int, _ error) {
 			return deleted, ctx.Err()
 		}
 	}
+}
+
+// Arguments returns those of t's call, or nil if it has none.
+func (o Tasks) Arguments(ctx context.Context, t *taskstore.Task) (json.RawMessage, error) {
+	parts, err := o.s.store.Parts(ctx, t, taskstore.CallPart)
+	return record.Arguments(parts[taskstore.CallPart]), err
 }
 
 // Questions returns t's questions with the given numbers, by their keys on the wire.
