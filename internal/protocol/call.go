@@ -30,10 +30,8 @@ func (q *request) callTool(ctx context.Context, tool *execute.Tool, req *mcp.Cal
 	started, err := q.Service.Start(ctx, call)
 	t := started.Task
 	switch {
-	case err != nil:
+	case err != nil || t == nil:
 		return started.Result, err
-	case t == nil:
-		return q.encodeAhead(started.Result), nil
 	case t.Hidden:
 		return q.followHidden(ctx, t, progressToken, false)
 	case p.follow == byHandle:
@@ -52,8 +50,9 @@ func (q *request) callTool(ctx context.Context, tool *execute.Tool, req *mcp.Cal
 	return created, nil
 }
 
-// encodeAhead encodes the result of a quick call on stdio as a task's would be, which takes half
-// as many passes over it as the SDK makes. One that does not encode is left for the SDK to report.
+// encodeAhead encodes a task tool's result on stdio as a stored one is, which takes half as many
+// passes over it as the SDK makes. Call it once there is room for the reply. A result that does not
+// encode is left for the SDK to report.
 func (q *request) encodeAhead(res mcp.Result) mcp.Result {
 	result, _ := res.(*mcp.CallToolResult)
 	if !q.conn.local || result == nil || execute.AsksForInput(result) {
