@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -76,6 +77,10 @@ func (a *app) proxyCommand() *cobra.Command {
 func (a *app) runProxy(ctx context.Context, f *proxyFlags, targets []*target) error {
 	// A write to a host that has gone must fail, and not kill the proxy before it has stored its tasks.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	// The heap is so small that the collector would run every hundred calls. This is never touched, and
+	// makes that rarer for a fixed cost in memory, where a higher GOGC would multiply a large heap too.
+	ballast := make([]byte, 8<<20)
+	defer runtime.KeepAlive(ballast)
 	if err := f.listen.check(); err != nil {
 		return err
 	}
