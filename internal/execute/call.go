@@ -90,7 +90,8 @@ func (c *call) guard(do func() (mcp.Result, error), finish func(reply)) {
 
 // growStack makes room for the SDK's validation of typed arguments, whose frames are large,
 // or for the store's count of tasks before a call that may become one.
-// Growing a stack takes time for each frame on it, so once now is cheaper than three times then.
+// Growing a stack takes time for each frame on it, so it is cheaper to grow it once while it is
+// shallow than three times when it is deep.
 //
 //go:noinline
 func growStack() {
@@ -105,7 +106,7 @@ const overrunGrace = 10 * time.Second
 // watchForOverrun reports a handler that ignores the end of its context. It keeps its slot,
 // since it still does work, and so holds up other tasks.
 func (c *call) watchForOverrun() (returned func()) {
-	x, run, tool := c.x, c.run, c.tool.Name // and not c, whose arguments the timer would keep in memory
+	x, run, tool := c.x, c.run, c.tool.Name // the timer must not refer to c, which would keep its arguments in memory
 	var done atomic.Bool
 	run.AfterStop(func() {
 		time.AfterFunc(min(overrunGrace, x.Lease), func() {

@@ -57,7 +57,7 @@ func (x *Executor) ForClient(err error) error {
 }
 
 // forHandler is ForClient for an error that goes to a handler, which may repeat it
-// to the client, and tells cancellation as its context does.
+// to the client. Once the handler's context has ended, the error is that context's.
 func (x *Executor) forHandler(ctx context.Context, err error) error {
 	switch {
 	case err == nil:

@@ -53,7 +53,7 @@ func invoke[Out any](ctx context.Context, t *Tool, req *mcp.CallToolRequest, h h
 	kept := returned[Out]{err: errInternal} // unless the handler returns
 	defer func() {
 		if c.leave(inv, kept) {
-			res, err = nil, errInternal // the middleware has gone, and gets kept in a second trip
+			res, err = nil, errInternal // the middleware has given up; it is called again, and then gets what is in kept
 		}
 	}()
 	var r returned[Out]

@@ -56,7 +56,7 @@ func (r resumption) prepare(ctx context.Context, t *taskstore.Task, encoded []by
 	if err == nil {
 		caller = CallerOf(t, stored)
 		if r.request != nil && !r.request.Caller.equal(caller) {
-			r.request = nil // it may allow more than the call that started the task did
+			r.request = nil // its caller may have more rights than the one who started the task
 		}
 		if r.request != nil {
 			caller, tool = r.request.Caller, r.request.Server.Tool(t.Tool)

@@ -117,7 +117,7 @@ func (x *Executor) Start(ctx context.Context, in *Call) (Started, error) {
 		req.Session = c.detach(in.SessionID, wire.ExtensionVersion, c.client)
 	}
 	if in.Storage.Mode == AtOnce || in.Storage.Mode == AfterDelay {
-		c.handlerSession(in.SessionID) // here, where the stack for it has grown already
+		c.handlerSession(in.SessionID) // made here, so that the run's goroutine does not grow its stack for it
 	}
 	runCtx := c.startSpan(c.withValues(in.Values), recorded.Trace)
 	go c.guard(func() (mcp.Result, error) { return c.throughMiddleware(runCtx, req) }, func(r reply) {

@@ -61,9 +61,9 @@ func (c *call) applyStorageOnce(ctx context.Context, req *mcp.CallToolRequest) e
 	return l.refusal
 }
 
-// handlerLifetime returns the context with which a handler's ends. That is the run's, except
-// that the deadline of the middleware's ctx holds for a call with no task, and hurries a
-// delayed one.
+// handlerLifetime returns the context whose end stops the handler, which is usually the run's. If
+// the middleware's ctx has a deadline, that also stops a call with no task, and makes a delayed
+// call a task early.
 func (c *call) handlerLifetime(ctx context.Context) (until context.Context, release func() bool) {
 	until, release = c.run.Context(), func() bool { return false }
 	if _, has := ctx.Deadline(); !has || !c.is(IfNeeded) && !c.is(AfterDelay) {

@@ -26,7 +26,7 @@ import (
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 )
 
-// A replay is an error that has been stored and read back, with the doubts that it has raised.
+// A replay is an error that has been stored and read back, with the hooks that it has called.
 type replay struct {
 	err    error
 	lost   []string
@@ -43,7 +43,7 @@ func replayStored(t *testing.T, stored []byte) *replay {
 	failure, err := record.DecodeFailure(stored)
 	must.Succeed(t, err)
 	r := new(replay)
-	r.err = failure.Replay(record.Doubts{
+	r.err = failure.Replay(record.ReplayHooks{
 		Lost:   func(goType string) { r.lost = append(r.lost, goType) },
 		Unsure: func() { r.unsure = true },
 	})

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// Doubts hears when a replayed error cannot answer as the original would have.
-type Doubts struct {
+// ReplayHooks are called when a replayed error cannot answer as the original would have.
+type ReplayHooks struct {
 	// Lost is called when errors.As asks for a type that the original had, and that
 	// cannot be rebuilt.
 	Lost func(goType string)
@@ -21,8 +21,8 @@ type Doubts struct {
 // Replay returns an error that stands for the original. It has the same text,
 // errors.Is matches an error of the same type and text as any in the original's chain,
 // and errors.As gives a new value with the same exported fields.
-func (f *Failure) Replay(doubts Doubts) error {
-	e := &replayedError{f, doubts}
+func (f *Failure) Replay(hooks ReplayHooks) error {
+	e := &replayedError{f, hooks}
 	if len(f.Chain) != 1 {
 		return e
 	}
@@ -32,7 +32,7 @@ func (f *Failure) Replay(doubts Doubts) error {
 		return standardErrors[i]
 	}
 	if only.Type == typeName(rpcErrorType) {
-		if rebuilt, ok := only.rebuild(rpcErrorType, doubts); ok {
+		if rebuilt, ok := only.rebuild(rpcErrorType, hooks); ok {
 			return rebuilt.Interface().(error)
 		}
 	}
@@ -41,8 +41,8 @@ func (f *Failure) Replay(doubts Doubts) error {
 
 // replayAsField is Replay for an error inside another, whose Timeout and Temporary methods
 // may look for the same on it.
-func (f *Failure) replayAsField(doubts Doubts) error {
-	err := f.Replay(doubts)
+func (f *Failure) replayAsField(hooks ReplayHooks) error {
+	err := f.Replay(hooks)
 	if _, standIn := err.(*replayedError); standIn && len(f.Chain) > 0 && (f.Chain[0].Timeout || f.Chain[0].Temporary) { //nolint:errorlint // not its chain
 		return &netError{err, f.Chain[0]}
 	}
@@ -51,7 +51,7 @@ func (f *Failure) replayAsField(doubts Doubts) error {
 
 type replayedError struct {
 	*Failure
-	doubts Doubts
+	hooks ReplayHooks
 }
 
 func (e *replayedError) Error() string { return cmp.Or(string(e.RawText), e.Text) }
@@ -72,7 +72,7 @@ func (e *replayedError) Is(target error) bool {
 		}
 		// The method can be called only if the target happens to supply its type.
 		if t := reflect.TypeOf(target); l.Type == typeName(t) {
-			if rebuilt, ok := l.rebuild(t, e.doubts); ok {
+			if rebuilt, ok := l.rebuild(t, e.hooks); ok {
 				if err, ok := rebuilt.Interface().(interface{ Is(error) bool }); ok && err.Is(target) {
 					return true
 				}
@@ -82,7 +82,7 @@ func (e *replayedError) Is(target error) bool {
 		unsure = true
 	}
 	if unsure {
-		e.doubts.Unsure()
+		e.hooks.Unsure()
 	}
 	return false
 }
@@ -97,17 +97,17 @@ func (e *replayedError) As(target any) bool {
 		}
 		rebuilt, ok := reflect.ValueOf(&netError{e, l}), true
 		if !rebuilt.Type().AssignableTo(out.Type()) {
-			rebuilt, ok = l.rebuild(out.Type(), e.doubts)
+			rebuilt, ok = l.rebuild(out.Type(), e.hooks)
 		}
 		if ok {
 			out.Set(rebuilt)
 		} else {
-			e.doubts.Lost(l.Type)
+			e.hooks.Lost(l.Type)
 		}
 		return ok
 	}
 	if unsure {
-		e.doubts.Unsure()
+		e.hooks.Unsure()
 	}
 	return false
 }
@@ -148,7 +148,7 @@ func (l *link) assignableTo(t reflect.Type) bool {
 }
 
 // rebuild returns a value of type t, which must be the link's own or an interface.
-func (l *link) rebuild(t reflect.Type, doubts Doubts) (_ reflect.Value, ok bool) {
+func (l *link) rebuild(t reflect.Type, hooks ReplayHooks) (_ reflect.Value, ok bool) {
 	if l.Lost || t.Kind() == reflect.Interface {
 		return reflect.Value{}, false
 	}
@@ -171,7 +171,7 @@ func (l *link) rebuild(t reflect.Type, doubts Doubts) (_ reflect.Value, ok bool)
 		switch {
 		case err != nil || !v.CanSet():
 		case inner != nil && field.Type == errorType:
-			v.Set(reflect.ValueOf(inner.replayAsField(doubts)))
+			v.Set(reflect.ValueOf(inner.replayAsField(hooks)))
 			set++
 		case json.Unmarshal(encoded, v.Addr().Interface()) == nil:
 			set++

@@ -2,18 +2,21 @@ package runner
 
 import (
 	"container/list"
+	"slices"
 	"sync"
+
+	"github.com/mcptasks/mcptasks/taskstore"
 )
 
 // maxCachedBytes bounds a node's partCache.
 const maxCachedBytes = 32 << 20
 
-// overhead is about what the cache's maps and list cost for each thing in it.
+// overhead is about how many bytes the cache's maps and list take for each thing in it.
 const overhead = 256
 
-// A partCache keeps what this node has written or read of tasks' journals and output, so that
-// it need not load that each time that it resumes a task. Neither ever changes. The tasks
-// that were used longest ago make room.
+// A partCache keeps what this node has written or read of tasks' journals, signals and output,
+// so that it need not load that each time that it resumes a task. None of it changes, unless a
+// failover loses it. When the cache is full, it drops the tasks that were used longest ago.
 type partCache struct {
 	mu    sync.Mutex
 	tasks map[string]*list.Element
@@ -24,7 +27,8 @@ type partCache struct {
 type cachedTask struct {
 	id    string
 	parts map[string][]byte
-	heads heads // as the task's last run here left them
+	heads heads   // as the task's last run here left them
+	left  *runEnd // nil during a run, and after one that was stopped
 	bytes int
 }
 
@@ -42,7 +46,7 @@ func (c *partCache) put(taskID, name string, data []byte) {
 	c.add(taskID, len(data), func(t *cachedTask) { t.parts[name] = data })
 }
 
-// putHeads keeps h, which nothing else may use, for takeHeads.
+// putHeads keeps h until takeHeads gives it to another run. The caller must not use h again.
 func (c *partCache) putHeads(taskID string, h heads) {
 	c.takeHeads(taskID)
 	c.add(taskID, h.bytes, func(t *cachedTask) { t.heads = h })
@@ -60,7 +64,48 @@ func (c *partCache) takeHeads(taskID string) (h heads) {
 	return h
 }
 
-// add calls keep, unless the task would then have more than half of the room.
+// noteEnd is given a task just before the write with which a run lets go of it.
+func (c *partCache) noteEnd(t *taskstore.Task) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if place := c.tasks[t.ID]; place != nil {
+		latest := t.History[max(len(t.History)-1, 0):]
+		place.Value.(*cachedTask).left = &runEnd{t.Attempt, t.Entries, slices.Clone(latest)}
+	}
+}
+
+// noteClaim forgets a task that has just been claimed, unless its history shows that the store
+// still has all that this node knew of it. After a failover to a replica that lags, other runs
+// may have written other parts under the same names.
+func (c *partCache) noteClaim(t *taskstore.Task) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if place := c.tasks[t.ID]; place != nil {
+		cached := place.Value.(*cachedTask)
+		if cached.left == nil || !cached.left.isIn(t.History) {
+			c.removeLocked(place)
+		}
+		cached.left = nil
+	}
+}
+
+// A runEnd is how far a task had come when a run let go of it.
+type runEnd struct {
+	attempt, entries int
+	// latest has the last moment of the task's history, if it had any. Its time tells the
+	// attempt from one that was given the same number after a failover.
+	latest []taskstore.Moment
+}
+
+func (e *runEnd) isIn(history []taskstore.Moment) bool {
+	ended := func(m taskstore.Moment) bool {
+		return m.Kind == taskstore.AttemptEnded && m.Number == e.attempt && m.Entries >= e.entries
+	}
+	return slices.ContainsFunc(history, ended) && (len(e.latest) == 0 || slices.Contains(history, e.latest[0]))
+}
+
+// add calls keep, which stores that many bytes, unless the task would then have more than half
+// of the cache.
 func (c *partCache) add(taskID string, size int, keep func(*cachedTask)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

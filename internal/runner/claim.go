@@ -27,14 +27,15 @@ func (r *Runner) keepClaiming(ctx context.Context) {
 	alarm := time.AfterFunc(0, wake)
 	defer alarm.Stop()
 	for asked := (time.Time{}); chans.Await(ctx, r.claimNow); {
-		// First, so that a task which falls due in between is seen by one or the other.
+		// The alarm is set before the look, so that one of them sees a task that falls due in between.
 		if since := time.Since(asked); since < delayedInterval {
 			alarm.Reset(delayedInterval - since)
 		} else if asked = time.Now(); !c.setAlarm(ctx, alarm) {
 			alarm.Stop()
 		}
 		start := time.Now()
-		if c.look(ctx) > claimPage { // it reads them all each time, which must not become all that the node does
+		// Each look reads again all the tasks that it passes over. If they are many, rest as long as it took.
+		if c.look(ctx) > claimPage {
 			chans.Sleep(ctx, time.Since(start))
 		}
 	}
@@ -43,7 +44,7 @@ func (r *Runner) keepClaiming(ctx context.Context) {
 // delayedInterval is the least time between a busy node's looks for the next task to fall due.
 const delayedInterval = 40 * time.Millisecond
 
-// setAlarm sets it for when the next delayed task falls due, which may be well before the
+// setAlarm sets the alarm for when the next delayed task falls due, which may be well before the
 // next poll. It asks about every service, which the store's one index answers at once.
 func (c claimer) setAlarm(ctx context.Context, alarm *time.Timer) (set bool) {
 	ctx, cancel := c.withQueryTimeout(ctx)
@@ -56,8 +57,9 @@ func (c claimer) setAlarm(ctx context.Context, alarm *time.Timer) (set bool) {
 	return true
 }
 
-// look reads the queue a page at a time, and each page serves all the tools that end in it.
-// It returns how many tasks it had to pass over.
+// look reads the queue, which is in order of tool, a page at a time. The last tool of a full page
+// may have more tasks, so the next page starts with that tool, or lookAtTool takes it if it fills
+// the page. look returns how many tasks it had to pass over.
 func (c claimer) look(ctx context.Context) (skipped int) {
 	skipped = c.beginLook()
 	limit := claimPage + skipped
@@ -80,7 +82,7 @@ func (c claimer) look(ctx context.Context) (skipped int) {
 	}
 }
 
-// beginLook returns how many tasks are declined or held back. A page reaches past those.
+// beginLook returns how many tasks are declined or held back. Each page is longer by that many.
 func (c claimer) beginLook() (declined int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -140,7 +142,7 @@ func (c claimer) add(tasks []*taskstore.Task, more bool) (last taskstore.Owner) 
 		switch key := (toolOwner{w.tool, w.owner}); {
 		case c.phase != running || c.knowsLocked(t):
 		case t.Locked:
-			c.ReportLocked()
+			c.LogMissingKey()
 			if c.declineLocked(t, c.Lease); more {
 				chans.Nudge(c.claimNow)
 			}
@@ -173,8 +175,8 @@ func (c claimer) add(tasks []*taskstore.Task, more bool) (last taskstore.Owner) 
 	return last
 }
 
-// ReportLocked logs, at a bounded rate, that the node has passed over a task for want of its key.
-func (r *Runner) ReportLocked() {
+// LogMissingKey logs, at a bounded rate, that the node has passed over a task that it cannot decrypt.
+func (r *Runner) LogMissingKey() {
 	if r.throttle.Allow("locked") {
 		r.Logger.Error("mcptasks: some tasks are left to other nodes; this is logged at most once a minute", "error", taskstore.ErrNoKey)
 	}

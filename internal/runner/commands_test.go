@@ -27,6 +27,9 @@ var commands = map[string]func(*scenario, arguments){
 	"cut":       (*scenario).cut,       // NODE...: every call of the store fails
 	"reconnect": (*scenario).reconnect, // NODE...
 	"lose":      (*scenario).lose,      // request|reply CALL on=a times=1: CALL is Create, Parts or a change
+	"replicate": (*scenario).replicate, // gives the database a replica, before it has any task
+	"lag":       (*scenario).lag,       // the replica gets no more writes
+	"failover":  (*scenario).failover,  // the replica takes over
 	"load":      (*scenario).load,      // NODE: its slots in use, and its runs that wait
 	"reads":     (*scenario).reads,     // NODE: the journal's parts that it has loaded since last asked
 	"logged":    (*scenario).logged,    // NODE WORD...: how many lines of its log say that
@@ -38,11 +41,13 @@ var commands = map[string]func(*scenario, arguments){
 
 	"answer": (*scenario).answer, // TASK on=a: answers its open questions, and lends the request
 	"cancel": (*scenario).cancel, // TASK
+	"signal": (*scenario).signal, // TASK NAME
 
 	// These are for the task's latest handler, or with on=NODE for the latest there.
 	"step":    (*scenario).step,    // TASK NAME fails=no size=0 held=no inside=STEP
 	"release": (*scenario).release, // TASK NAME: lets a held step return
 	"ask":     (*scenario).ask,     // TASK QUESTION timeout=1h inside=STEP
+	"await":   (*scenario).await,   // TASK SIGNAL
 	"promote": (*scenario).promote, // TASK
 	"handoff": (*scenario).handOff, // TASK
 	"again":   (*scenario).again,   // TASK: ends the round, and begins another in the same run
@@ -133,10 +138,16 @@ func (s *scenario) answer(a arguments) {
 	}
 }
 
-func (s *scenario) cancel(a arguments) {
-	t, err := s.stored(a.words[0])
+func (s *scenario) cancel(a arguments) { s.change(a.words[0], taskstore.Cancel{}) }
+
+func (s *scenario) signal(a arguments) {
+	s.change(a.words[0], taskstore.Signal{Name: a.words[1], Value: []byte(`"sent"`)})
+}
+
+func (s *scenario) change(task string, c taskstore.Change) {
+	t, err := s.stored(task)
 	must.Succeed(s.t, err)
-	t, err = s.store.Update(s.t.Context(), taskstore.Everything(), t.ID, taskstore.Cancel{})
+	t, err = s.store.Update(s.t.Context(), taskstore.Everything(), t.ID, c)
 	must.Succeed(s.t, err)
 	s.announce(t)
 }

@@ -16,8 +16,8 @@ var errSealed = fmt.Errorf("the call has ended: %w", context.Canceled)
 // Create stores the task before any of its work. If there is a slot, this run goes on
 // with it. Otherwise this run is stopped, and later readies another when there is one.
 func (run *Run) Create(later Preparer) (err error) {
-	// Elsewhere, since this goroutine would keep the stack that the write needs for
-	// as long as its tool runs.
+	// The write has a goroutine of its own. It needs a large stack, which this one would
+	// keep for as long as its tool runs.
 	panicked := make(chan any)
 	go func() {
 		defer func() { panicked <- recover() }()
@@ -78,14 +78,14 @@ func (run *Run) create(underWay bool, later Preparer) error {
 	return err
 }
 
-// insertHeld creates the task as this run's, which is registered, and attaches it.
+// insertHeld creates a task that this run holds from the start. The run must be registered.
 func (run *Run) insertHeld(n taskstore.NewTask) (*taskstore.Task, error) {
 	t, err := run.insert(run.r.alive, n) // Shutdown waits for this write
 	if run.r.noteReply(attempt{n.ID, 1}, err); err != nil {
 		return nil, err
 	}
 	var w *Writer
-	if t.ID == n.ID { // or else its key has a task already
+	if t.ID == n.ID { // otherwise t is an earlier task with the same idempotency key
 		w = newWriter(run.r.Store, t, taskstore.Holder{Node: n.Node, Attempt: 1}, run.stop, run.r.Store.Notifier().WatchNew)
 	}
 	run.attach(t, w)
@@ -144,6 +144,7 @@ func (run *Run) claim(waiting *taskstore.Task) error {
 	defer cancel()
 	t, err := run.r.Store.Update(ctx, run.r.scope, run.id, taskstore.Claim{By: holder, Rerunnable: run.tool.Rerunnable})
 	if run.r.noteReply(attempt{run.id, holder.Attempt}, err); err == nil {
+		run.r.parts.noteClaim(t)
 		run.attach(t, NewWriter(run.r.Store, t, holder, run.stop))
 	}
 	return err
@@ -163,7 +164,7 @@ func (run *Run) attach(t *taskstore.Task, w *Writer) {
 	close(run.stored)
 }
 
-// Seal rules out a promotion, and reports whether the run has a task.
+// Seal reports whether the run has a task, and sees to it that a run with none never gets one.
 func (run *Run) Seal() (stored bool) {
 	run.storing.LockWithoutCancel()
 	defer run.storing.Unlock()

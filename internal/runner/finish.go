@@ -64,7 +64,9 @@ func (run *Run) writeLast(w *Writer, c taskstore.Change, next Preparer) error {
 	run.flushReports(r.alive)
 	switch c.(type) {
 	case taskstore.Park, taskstore.Suspend, taskstore.Release:
-		run.cacheJournal() // before the write, which the next run may follow at once
+		// Before the write, which the next run may follow at once.
+		run.cacheJournal()
+		r.parts.noteEnd(w.Task())
 	}
 	if delayOf(c) == 0 {
 		next = nil

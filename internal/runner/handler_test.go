@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/internal/runner"
@@ -137,6 +138,13 @@ func (s *scenario) ask(a arguments) {
 		defer cancel()
 		answer, err := h.pass.Ask(ctx, []byte(a.words[1]), nil)
 		h.n.note(h.task, "question %s %s", a.words[1], outcomeOf(answer, err))
+	})
+}
+
+func (s *scenario) await(a arguments) {
+	h := s.handler(a)
+	h.busy.Go(func() {
+		h.n.note(h.task, "signal %s %s", a.words[1], outcomeOf(h.pass.Await(h.ctx, a.words[1], time.Minute)))
 	})
 }
 

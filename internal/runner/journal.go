@@ -32,10 +32,10 @@ type journal struct {
 type heads struct {
 	entries []*entry // by number, from 1
 	byTry   map[try]*entry
-	bytes   int // roughly
+	bytes   int // about how much memory they take
 }
 
-// A try is one of a step or question. Number 0 stands for a step's success.
+// A try names one try of a step or question. Number 0 stands for a step's success.
 type try struct {
 	key    string
 	number int
@@ -57,8 +57,8 @@ func (run *Run) openJournal() (*journal, error) {
 	}
 	if run.journal == nil {
 		run.journal = &journal{run: run, heads: run.r.parts.takeHeads(run.id)}
-		if known := len(run.journal.entries); known == 0 || known > stored { // a failover may have lost some
-			run.journal.heads = heads{byTry: map[try]*entry{}}
+		if run.journal.byTry == nil {
+			run.journal.byTry = map[try]*entry{}
 		}
 	}
 	j := run.journal
@@ -138,7 +138,7 @@ func (j *journal) after(number int) []*entry {
 // add records entries, all or none, and durably if the run has a task.
 func (j *journal) add(entries ...record.Entry) error { return j.addBeginning(nil, entries...) }
 
-// addBeginning is add, for entries with which a wait may begin.
+// addBeginning is add, and begins the wait in the same write, unless that is nil.
 func (j *journal) addBeginning(wait *taskstore.Wait, entries ...record.Entry) error {
 	j.run.flushOutput()
 	encoded := make([]taskstore.Entry, len(entries))

@@ -10,8 +10,8 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-// A leaseKeeper renews the node's lease four times in each, and again just as a
-// peer's runs out.
+// A leaseKeeper renews the node's lease four times in each lease period, and again just as a
+// peer's lease runs out.
 type leaseKeeper struct {
 	r        *Runner
 	renewals chan renewal

@@ -76,7 +76,7 @@ func (r *Runner) askForPlaces(q *limitQueue) {
 		cancel()
 		r.mu.Lock()
 
-		// Any of them may have a place, from a node that then died or had no slot.
+		// Tasks other than next may have a place already, from a node that then died or had no slot.
 		for _, id := range holders {
 			if w := r.queue.tasks[id]; w != nil && w.inLimitQueue != nil {
 				r.leaveLimitQueueLocked(w, true)
@@ -105,7 +105,7 @@ func (run *Run) AwaitPlace(key string, limit int) {
 		defer context.AfterFunc(r.accepting, func() { _ = run.interrupt() })() // Finish reports it
 		for {
 			holders, err := persist(run.ctx, r, func(ctx context.Context) ([]string, error) { return r.Limiter.Acquire(ctx, &t) })
-			// With a place to spare, it has one under the key that an earlier run gave.
+			// If a place is free and the task was not given it, it has one under the key that an earlier run gave.
 			if err != nil || slices.Contains(holders, t.ID) || len(holders) < limit || !chans.Await(run.ctx, freed) {
 				return w.stopIfRejected(err)
 			}

@@ -22,7 +22,7 @@ type Pass struct {
 	run  *Run
 	opts PassOptions
 
-	replayedFailure atomic.Pointer[entry] // the latest of a step
+	replayedFailure atomic.Pointer[entry] // the step's failure that was replayed last
 	committing      chans.Mutex           // held while failures are written, so that nothing starts before then
 
 	mu        sync.Mutex
@@ -70,7 +70,7 @@ func (p *Pass) try(ctx context.Context, e *record.Entry, do func(*journal) ([]by
 	if err = ctx.Err(); err == nil {
 		value, err = do(j)
 	}
-	if err != nil && p.run.ctx.Err() == nil { // what stopping the run has caused says nothing of the next
+	if err != nil && p.run.ctx.Err() == nil { // a failure that came of stopping the run must not be replayed
 		e.Failed, e.Value, e.At = true, record.EncodeFailure(err, p.opts.MaxFailure), p.run.now().UnixMilli()
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -138,7 +138,7 @@ func (p *Pass) replay(ctx context.Context, j *journal, e *entry) ([]byte, error)
 	if err != nil {
 		return nil, p.run.fail("The stored error of %s is damaged, so the task cannot go on.", describe(e))
 	}
-	return nil, failure.Replay(record.Doubts{
+	return nil, failure.Replay(record.ReplayHooks{
 		Lost: func(goType string) {
 			_ = p.run.fail("The task cannot go on as it did before: %s had failed with a %s, which errors.As cannot rebuild. "+
 				"Have the step return an error whose fields are exported and can be stored as JSON.", describe(e), goType)
@@ -196,8 +196,9 @@ func (p *Pass) checkBranch(j *journal) error {
 	return nil
 }
 
-// commitFailures comes before anything that may have an effect. It reports whether it
-// has written to the store, which shows that the run still holds its task.
+// commitFailures records the failures that were held back, before anything that may have an
+// effect. It reports whether it has written to the store, which shows that the run still holds
+// its task.
 func (p *Pass) commitFailures(j *journal) (wrote bool, _ error) {
 	if err := p.checkBranch(j); err != nil {
 		return false, err

@@ -25,7 +25,7 @@ type queue struct {
 	declined   map[string]map[string]time.Time // by tool: when each task may be tried again
 	lastServed map[string]taskstore.Owner      // by tool
 	probation  probation
-	behind     bool // its last look left some there
+	behind     bool // the claimer's last look left some in the store
 }
 
 type toolOwner struct {
@@ -224,7 +224,7 @@ func (r *Runner) start(w *waitingTask) {
 			run.watchProbation(w.admitted)
 			w.admitted = false // the place is now the run's
 		}
-		go work.Execute(run) // with a small stack, which the claim's is not
+		go work.Execute(run) // in a new goroutine, since the claim has grown this one's stack
 	case r.phase != running || taskstore.Refused(err): // another node has it, or it has ended
 	case errors.Is(err, errNoSlot):
 		if r.queue.tasks[w.task.ID] == w {

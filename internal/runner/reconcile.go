@@ -26,7 +26,7 @@ func (r *Runner) reconcile(ctx context.Context) {
 	clear(r.releasing)
 }
 
-// An orphan is such a task, with the change that lets go of it.
+// An orphan is a task that reconcile is to let go of, with the change that does so.
 type orphan struct {
 	taskID string
 	change taskstore.Change
@@ -71,8 +71,8 @@ func (r *Runner) findOrphans(leased []*taskstore.Task) (orphans []orphan) {
 	return orphans
 }
 
-// A keptRequest is that of a write that seemed to fail. If the write was committed after
-// all, reconcile finds its task, which must not run without the request's restrictions.
+// A keptRequest is the request behind a write that seemed to fail. If the write was committed
+// after all, reconcile finds its task, which must not run without the request's restrictions.
 type keptRequest struct {
 	tool    Tool
 	prepare Preparer

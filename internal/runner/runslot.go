@@ -76,7 +76,7 @@ func (run *Run) Wait(ctx context.Context, wait func() error) error {
 	run.countWait(inside, +1)
 	err := wait()
 	run.countWait(inside, -1)
-	// The run's context, since a handler whose question timed out still goes on.
+	// This waits under the run's context, since a handler whose question timed out still goes on.
 	if slotErr := run.AwaitSlot(run.ctx); err == nil {
 		err = slotErr
 	}

@@ -64,7 +64,7 @@ func TestScripts(t *testing.T) {
 type scenario struct {
 	t     *testing.T
 	began time.Time
-	store *memstore.Store
+	store *database
 	tools map[string]runner.Tool
 
 	mu       sync.Mutex
@@ -83,7 +83,7 @@ type event struct {
 
 func newScenario(t *testing.T) *scenario {
 	return &scenario{
-		t: t, began: time.Now(), store: memstore.New(),
+		t: t, began: time.Now(), store: &database{Store: memstore.New()},
 		tools: map[string]runner.Tool{"once": {Name: "once"}, "safe": {Name: "safe", Rerunnable: true}},
 		nodes: map[string]*node{}, ids: map[string]string{}, handlers: map[string][]*handler{}, states: map[string]string{},
 	}

@@ -97,7 +97,7 @@ func (s *slots) setLimit(tool Tool) {
 	s.setLimitLocked(tool)
 }
 
-// tryTake takes a slot if one is free. None is while anything waits for it.
+// tryTake takes a slot if one is free. It never jumps the queue, since waiters get each slot as it is freed.
 func (s *slots) tryTake(tool Tool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -21,7 +21,7 @@ func (run *Run) Submit(ctx context.Context, tx taskstore.Transaction, later Prep
 	case tx != nil:
 		t, err = tx.Create(ctx, n)
 	case !n.RunAt.IsZero():
-		t, err = run.insert(context.Background(), n) // until then it should cost no memory
+		t, err = run.insert(context.Background(), n) // the claimer finds it when it is due, so it takes no memory until then
 	default:
 		t, err = run.startOrQueue(n, later)
 	}
@@ -39,18 +39,19 @@ func (run *Run) startOrQueue(n taskstore.NewTask, later Preparer) (*taskstore.Ta
 		return run.r.reserve(n.ID, run.tool, later, func(string) (*taskstore.Task, error) { return run.insert(context.Background(), n) })
 	}
 	n.Node, n.Rerunnable = run.r.id, work.Tool.Rerunnable
-	t, err := next.insertHeld(n)
-	next.storing.Unlock()
-	if next.Writer() == nil {
-		next.Finish(nil, nil)
-	} else {
-		go work.Execute(next)
-	}
-	return t, err
+	defer func() { // even if the store panics, or else the slot is lost and Shutdown never returns
+		next.storing.Unlock()
+		if next.Writer() == nil {
+			next.Finish(nil, nil)
+		} else {
+			go work.Execute(next)
+		}
+	}()
+	return next.insertHeld(n)
 }
 
-// successor returns a run for the new task that has a slot, or nil. Its storing is locked, so
-// that Shutdown waits to see whether it gets the task.
+// successor returns the run that is to do the new task's work, with a slot, or nil if that cannot
+// start now. The caller must unlock its storing, which makes Shutdown wait until the task is created.
 func (run *Run) successor(n taskstore.NewTask, later Preparer) (*Run, *Work) {
 	r := run.r
 	if n.LimitKey != "" || r.AcceptOnly || r.slots.available(n.Tool) == 0 {
@@ -76,8 +77,8 @@ func (run *Run) successor(n taskstore.NewTask, later Preparer) (*Run, *Work) {
 // change that another node has made.
 const resultPatience = 50 * time.Millisecond
 
-// AwaitResult returns the task if its first run is under way here, and soon completes it. That
-// spares a caller who waits for a quick task any read. Otherwise it returns nil.
+// AwaitResult returns the task if its first run is under way here, and completes it within
+// resultPatience. So waiting for a quick task takes no read of the store. Otherwise it returns nil.
 func (r *Runner) AwaitResult(ctx context.Context, scope taskstore.Scope, id string) *taskstore.Task {
 	r.mu.Lock()
 	run := r.runs[attempt{id, 1}]

@@ -52,7 +52,7 @@ func (p *Pass) wait(ctx context.Context, wait taskstore.Wait, d time.Duration) (
 
 var errTooLong = errors.New("would end after the task's maximum age")
 
-// deadline returns the wait's, which the first pass to come to it records.
+// deadline returns when the wait ends. The first pass to come to the wait records that.
 func (p *Pass) deadline(ctx context.Context, j *journal, wait taskstore.Wait, d time.Duration) (until int64, _ error) {
 	run, e := p.run, record.Entry{Deadline: wait.Name, Signal: wait.Signal}
 	if wait.Signal || !p.opts.InMemory { // only a task can be signalled
@@ -136,7 +136,7 @@ func (run *Run) awaitEnd(ctx context.Context, wait taskstore.Wait) ([]byte, erro
 		return nil, nil
 	}
 	part := taskstore.SignalPart(wait.Name)
-	parts, err := w.Parts(run.ctx, part)
+	parts, err := run.readCached(run.ctx, part)
 	if err == nil && parts[part] == nil {
 		err = errDeleted
 	}
@@ -167,7 +167,8 @@ func (run *Run) offerToSuspend(ctx context.Context, wait taskstore.Wait) (withdr
 	}
 }
 
-// suspendIfIdle is given the run's activity as it was last seen, and returns it as it is.
+// suspendIfIdle suspends a run that has only long waits, if its count of activity is still the
+// one last seen. It returns the present count.
 func (run *Run) suspendIfIdle(seen int) (activity int, ended bool) {
 	run.ending.LockWithoutCancel()
 	defer run.ending.Unlock()

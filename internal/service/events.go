@@ -61,7 +61,8 @@ func (s *Service) newDeliverer(hook Hook) *deliverer {
 	return d
 }
 
-// keepDelivering takes events until the node begins to shut down, and returns once the hook has.
+// keepDelivering takes events until the node begins to shut down, and returns once its calls
+// of the hook are over.
 func (d *deliverer) keepDelivering() {
 	defer d.all.Wait()
 	ctx := d.Node().Accepting()
@@ -79,7 +80,7 @@ func (d *deliverer) keepDelivering() {
 		}
 		readable := slices.DeleteFunc(due, func(t *taskstore.Task) bool { return t.Locked })
 		if len(due)-len(readable) > locked {
-			d.Node().ReportLocked()
+			d.Node().LogMissingKey()
 			chans.Nudge(d.wake)
 		}
 		locked = len(due) - len(readable)
@@ -112,7 +113,8 @@ func (d *deliverer) deliver(id string) (taken bool) {
 	scope, timeout := taskstore.AnyOwner(d.name), max(d.x.Lease, minHookTimeout)
 	ctx, cancel := context.WithTimeout(d.grace, timeout)
 	defer cancel()
-	// A shutdown leaves this write a moment to return. Cut off, it might commit with nobody to give the event back.
+	// This write may outlast ctx by a moment. If it were cut off it might still commit, and the
+	// event would then wait for this node's time to run out.
 	taking, stopTaking := context.WithCancel(context.Background())
 	defer stopTaking()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastWriteTime, stopTaking) })()
@@ -160,7 +162,8 @@ func (d *deliverer) call(ctx context.Context, t *taskstore.Task, number int) err
 	if err != nil {
 		return err
 	}
-	// Apart, so that a hook which ignores its context holds up neither other events nor a shutdown.
+	// The hook has its own goroutine, so that one which ignores its context holds up neither other
+	// events nor a shutdown.
 	returned := make(chan error, 1)
 	go func() {
 		err := errHookExited

@@ -123,7 +123,8 @@ func (f *Feed) offer(e *followed, t *taskstore.Task) {
 	if t == nil {
 		t = vanished(e.latest)
 	}
-	if len(f.queue) > 1 && t.Outcome != nil && CheckFound(t) == nil { // the consumer is behind
+	// Outcomes must not pile up in memory while the consumer is behind. It loads them when it needs them.
+	if len(f.queue) > 1 && t.Outcome != nil && CheckFound(t) == nil {
 		t = new(*t)
 		t.Outcome = nil
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-// Tasks are one owner's. To it, no other task exists.
+// Tasks are one owner's tasks. Through it, those of other owners are not found.
 type Tasks struct {
 	s      *Service
 	scope  taskstore.Scope
