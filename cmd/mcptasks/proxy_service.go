@@ -42,7 +42,7 @@ func (f *proxyFlags) serviceName(servers map[string]agenttools.Server) (string, 
 		label = cmp.Or(f.server, labelOf(lone))
 	}
 	name := fmt.Sprintf("proxy-%.40s-%s", notInLabel.ReplaceAllString(label, "-"), digest([]any{identities, home, f.listen.issuer}))
-	if isAlone || f.config == "" || f.database.address.value() != "" {
+	if isAlone || f.config == "" || f.address.value() != "" {
 		return name, nil
 	}
 	file, err := filepath.Abs(f.config)
