@@ -27,6 +27,7 @@ type Answer struct {
 	ReserveFor string
 }
 
+// ownerOnly has [Apply] refuse an answer under a scope that is not confined to one owner.
 func (Answer) ownerOnly() {}
 
 // maxAnswered bounds the bytes in [Task.Answered].
@@ -273,7 +274,7 @@ func (c Detach) apply(w *Write, _ time.Time) (bool, error) {
 	return true, nil
 }
 
-// Report leaves what outside work has come to, and queues the task for a node to
+// Report stores the outcome of outside work, and queues the task for a node to
 // finish. From then on it cannot be cancelled, and is kept for at least a week.
 type Report struct{ Report []byte }
 

@@ -8,15 +8,17 @@ import (
 )
 
 // A task raises an event when it gets questions, and when it finishes, if the write comes
-// under [Scope.WithEvents]. Events are numbered from 1, and delivered in order. Only the
-// last of a finished task is not about questions, so counting them is enough.
+// under [Scope.WithEvents]. Events are numbered from 1, and delivered in order. Each reports
+// new questions, except a last one that reports the finish. So a task stores only how many
+// there are, and not the events themselves.
 
 // EventRetention is the least time for which a finished task is kept while it has events
 // that are not delivered.
 const EventRetention = 7 * 24 * time.Hour
 
-// HookRecord returns the entry, among a service's nodes, that says that the service takes
-// events. It is no process. Nodes that have a hook renew it, for [EventRetention] at a time.
+// HookRecord returns the record which says that a service takes events. It is stored as a
+// node, though it stands for no process. Nodes that have an event hook renew it, for
+// [EventRetention] at a time.
 func HookRecord(service string) Node {
 	sum := sha256.Sum256([]byte(service))
 	return Node{ID: hookPrefix + hex.EncodeToString(sum[:16]), Service: service}
@@ -35,7 +37,7 @@ func (t *Task) EventStatus(n int) Status {
 	return InputRequired
 }
 
-// raiseEvents follows a change from before to t.
+// raiseEvents raises an event if t has finished, or asked a question, since the revision before.
 func (t *Task) raiseEvents(before *Task, now time.Time) {
 	if t.EndRaised = t.Finished(); !t.EndRaised && t.Asked == before.Asked {
 		return

@@ -57,10 +57,10 @@ type Finished struct {
 	Endings []Ending
 	IDs     IDRange
 
-	// Since and Until bound the time of the finish. Until is the first that is left out.
+	// Since and Until select the tasks that finished at or after Since, and before Until.
 	Since, Until time.Time
 
-	// Below is the position of the last task of the previous page. It is not used with ByID.
+	// Below is the position of the last task of the previous page. Leave it zero with ByID.
 	Below Position
 
 	// ByID orders the tasks by descending ID instead. With IDs.Before, that finds old tasks

@@ -12,7 +12,7 @@ type Moment struct {
 	At      int64      `json:"at"`                // Unix milliseconds
 	Number  int        `json:"n,omitempty"`       // of the attempt or question
 	Part    string     `json:"part,omitempty"`    // the [SignalPart] of a signal
-	Entries int        `json:"entries,omitempty"` // in the journal by then
+	Entries int        `json:"entries,omitempty"` // how many the journal had by then
 }
 
 // A MomentKind is what happened. Its values are part of the stored format.
@@ -35,7 +35,7 @@ const (
 // MaxHistory is how many of its latest moments a task keeps. Each write carries them all.
 const MaxHistory = 24
 
-// noteHistory follows a change from before to w's task.
+// noteHistory adds to the task's history what has happened to it since the revision before.
 func (w *Write) noteHistory(before *Task, now time.Time) {
 	t := w.Task
 	note := func(happened bool, kind MomentKind, number int, part string) {

@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// ErrNoKey reports a task that is encrypted with a key that the store was not given. It is
-// no refusal: the same call works on a store that has the key.
+// ErrNoKey reports a task that is encrypted with a key that the store was not given. [Refused]
+// is false for it: the same call works on a store that has the key.
 var ErrNoKey = errors.New("the task is encrypted with a key that this store was not given")
 
 // KeySize is the length of an encryption key.
@@ -30,7 +30,7 @@ const KeySize = 32
 type Keyring struct{ keys []ringKey }
 
 type ringKey struct {
-	id     string // 8 hex digits, which give nothing of it away
+	id     string // 8 hex digits, which reveal nothing about the secret
 	secret []byte
 }
 
@@ -119,7 +119,7 @@ func (k *Keyring) seal(w *Write, before *Task) error {
 	if err != nil {
 		return err
 	}
-	used := len(t.Keys) == 0
+	used := len(t.Keys) == 0 // a task's first key is always listed, which marks the task as encrypted
 	seal := func(name string, plain []byte) []byte {
 		used = true
 		sealed := make([]byte, 0, len(sealedMark)+keyIDLength+len(plain)+aead.Overhead())
@@ -151,7 +151,7 @@ func (k *Keyring) seal(w *Write, before *Task) error {
 }
 
 // Open is for a task that [DecodeHeader] has just returned. If the keyring has all its keys,
-// it unlocks the task and fills in its message. A message that cannot be opened stays unread.
+// it unlocks the task and fills in its message, which is "(damaged)" if it cannot be decrypted.
 func (k *Keyring) Open(t *Task) {
 	if !t.Locked || slices.ContainsFunc(t.Keys, func(id string) bool { return k.find(id) == nil }) {
 		return

@@ -183,7 +183,9 @@ func Apply(s Scope, t *Task, c Change, now time.Time) (Write, error) {
 		next.deriveStatus(now)
 		w.noteHistory(t, now)
 		if next.Reported && next.Finished() && !t.Finished() {
-			w.setPart(ReportPart, []byte{}) // it has not passed the host's middleware, which may redact it
+			// The report is not kept, since it holds the result as it was before the host's
+			// middleware could redact it.
+			w.setPart(ReportPart, []byte{})
 		}
 	} else {
 		next.Answered = t.Answered

@@ -62,7 +62,7 @@ func (m *monitor) subscribe(name string, wanted bool) {
 	if m.n.opts.Bus == nil {
 		return
 	}
-	if _, undone := m.pending[name]; undone {
+	if _, opposite := m.pending[name]; opposite { // not yet sent to the bus, so the two cancel out
 		delete(m.pending, name)
 		if wanted {
 			m.checkSoon(name) // still subscribed, but signals in between were dropped

@@ -38,7 +38,7 @@ type Notifier struct {
 
 // A ChangeReader is given revisions by task ID, and returns the tasks that have
 // another, with nil for each that no longer exists. If the store can lose commits, it
-// also returns those that [Notifier.Knows] denies.
+// also returns those for which [Notifier.Knows] is false.
 type ChangeReader func(ctx context.Context, known map[string]int64) (map[string]*Task, error)
 
 // NotifierOptions configures a [Notifier].
@@ -53,8 +53,8 @@ type NotifierOptions struct {
 	MeterProvider metric.MeterProvider
 }
 
-// A topic is one task, whose topic is its ID, or else something to wake for, such as a
-// service's queue.
+// A topic is what watchers wait on: one task, named by its ID, or else a service's queue or
+// events or a limit's places, named by topicOf.
 type topic struct {
 	latest   *Task // the latest revision that its watchers were given; nil for a queue
 	watchers []*watcher
@@ -260,7 +260,8 @@ func (n *Notifier) check(ctx context.Context, names []string) {
 		return
 	}
 	for id, t := range changed {
-		// What was known before the read began was committed, so the read cannot be older.
+		// What was known before the read began had been committed. So a read that gives an
+		// earlier revision, or another with the same number, means that commits were lost.
 		if was := before[id]; t != nil && was != nil && t.Revision <= was.Revision && !sameRevision(was, t.Revision, t.UpdatedAt) {
 			t = new(*t)
 			t.WentBack = true

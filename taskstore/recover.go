@@ -5,12 +5,16 @@ import (
 	"time"
 )
 
-// A node's death is one task's doing at most, and every task on the node shares it. To find
-// that task, those that were working in two crashes come back on probation: a few at a
-// time, until each has run for a while. Those on probation in the next crash have a strike,
-// and come back one at a time. A second strike in a row is still no proof, since the tasks
-// that have passed run on beside it, and one of those may be slow to crash. So that task
-// comes back before any other, and a third strike fails it.
+// When one task crashes its node, every other task on the node is interrupted too. These rules
+// find and fail that one task, and spare the others:
+//
+//   - A task that was working in two crashes is a suspect. Suspects run again on probation: a
+//     few at a time, until each has run for a while.
+//   - A suspect that is on probation in a further crash gets a strike. Those with a strike run
+//     again one at a time.
+//   - A second strike in a row is still no proof, since tasks that have passed their probation
+//     run beside it, and one of those may be slow to crash. So that task runs again before any
+//     other, and a third strike fails it.
 
 const (
 	// MaxCrashes is how many crashes every re-runnable task survives.
@@ -19,7 +23,8 @@ const (
 	suspectAfter = 2
 	maxStrikes   = 3
 
-	// These end a task that outlasts every probation, or that works on beside a question.
+	// These fail a task that the strikes miss: one that crashes its node only after its
+	// probation has ended, or while it has a question open.
 	maxBlamed     = 10
 	maxAnyCrashes = 100
 )
@@ -57,8 +62,9 @@ func (c Recover) apply(w *Write, now time.Time) (bool, error) {
 	if t.Suspect() {
 		t.Strikes++
 	}
-	// A task with an open question or wait was only waiting, unless it was a re-run that had
-	// not got back to that. So such a re-run is on probation until it has.
+	// A task with an open question or wait is not blamed, since it was only waiting. But its
+	// next run works until it reaches that point again, so until then it is on probation, and
+	// can be blamed.
 	waiting := len(t.Open)+len(t.Waits) > 0
 	if !waiting || t.OnProbation {
 		t.Blamed++

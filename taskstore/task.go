@@ -66,7 +66,9 @@ type Task struct {
 
 	Output int // chunks of output; they are numbered from 1
 
-	// Waits are those under way, and Signals the signals that are settled; see [Task.Signalled].
+	// Waits has the sleeps and waits for signals that are under way. Signals has, by a hash of
+	// its name, true for each signal that has come and false for each whose wait timed out.
+	// [Task.Signalled] reads it.
 	Waits   []Wait
 	Signals map[string]bool
 
@@ -75,11 +77,12 @@ type Task struct {
 	LimitKey string
 	Limit    int
 
+	// These track its events, which are numbered from 1 and delivered in order.
 	EventsRaised    int
 	EventsDelivered int
 	EndRaised       bool      // its last event is that it finished
 	EventAt         time.Time // when a node may deliver the next; zero if all are delivered
-	EventFailures   int       // in delivering the next
+	EventFailures   int       // failed tries at delivering the next
 
 	// CompletedElicitations has the IDs of the latest URL elicitations that its tool
 	// has declared complete, oldest first.
@@ -107,8 +110,8 @@ type Task struct {
 	// ReadAt is the store's time when it returned this value. It is not stored.
 	ReadAt time.Time
 
-	// Keys has the IDs of the keys with which a [Keyring] has sealed any of it. Sealed, if set,
-	// is what is stored in place of Message and CompletedElicitations.
+	// Keys has the IDs of the keys with which a [Keyring] has encrypted any part of the task.
+	// Sealed, if set, is Message and CompletedElicitations encrypted, and is stored in their place.
 	Keys   []string
 	Sealed []byte
 	// Locked says that the store lacks one of Keys. The task then comes with no outcome or
@@ -119,8 +122,9 @@ type Task struct {
 	// of, as in a failover to a replica that lagged. It is not stored.
 	WentBack bool
 
-	// Unindexed says, in the answer to [Finished], that the store cannot order the task by its
-	// finish, as when code of schema version 1 finished it. It is not stored.
+	// Unindexed is set only on tasks that a [Finished] query returns. It says that the store has
+	// no index entry for when the task finished, as when code of schema version 1 finished it.
+	// Such tasks are listed after all the others. It is not stored.
 	Unindexed bool
 
 	// ReadableFrom is the oldest schema version whose code may change the task. It is
@@ -143,7 +147,7 @@ func (t *Task) StatusMessage() string {
 	return t.Message
 }
 
-// Supersedes reports whether t is newer than an earlier sight of the same task. A higher
+// Supersedes reports whether t is newer than known, a copy of it that was seen earlier. A higher
 // revision usually says so, but a database that has lost commits gives revisions out again.
 func (t *Task) Supersedes(known *Task) bool {
 	return t.Revision > known.Revision || t.UpdatedAt.After(known.UpdatedAt) || t.WentBack

@@ -11,7 +11,7 @@ import (
 
 // Limits on a task's waits.
 const (
-	MaxSignals = 1000 // names that are signalled or awaited
+	maxSignals = 1000 // names that are signalled or awaited
 	maxWaits   = 256  // at one time
 )
 
@@ -62,7 +62,7 @@ func (c Signal) apply(w *Write, now time.Time) (bool, error) {
 		return false, ErrDuplicateSignal
 	case timedOut || i >= 0 && t.Waits[i].Until <= now.UnixMilli():
 		return false, ErrSignalLate
-	case i < 0 && len(t.Signals)+len(t.Waits) >= MaxSignals:
+	case i < 0 && len(t.Signals)+len(t.Waits) >= maxSignals:
 		return false, errTooManySignals
 	case i >= 0 && t.Suspended && t.RunAt.After(now):
 		t.RunAt = now
@@ -73,7 +73,7 @@ func (c Signal) apply(w *Write, now time.Time) (bool, error) {
 	return true, nil
 }
 
-var errTooManySignals = fmt.Errorf("%w: a task has at most %d signals", ErrLimit, MaxSignals)
+var errTooManySignals = fmt.Errorf("%w: a task has at most %d signals", ErrLimit, maxSignals)
 
 // TimeOut ends the wait for a signal, unless the signal has come. It is a write so that
 // no signal can be acknowledged and then missed.
@@ -114,6 +114,7 @@ func (c Suspend) apply(w *Write, now time.Time) (bool, error) {
 	return true, nil
 }
 
+// awaitOf returns the index in t.Waits of the wait for the named signal, or -1.
 func (t *Task) awaitOf(name string) int {
 	return slices.IndexFunc(t.Waits, func(w Wait) bool { return w.Signal && w.Name == name })
 }
@@ -133,7 +134,7 @@ func (t *Task) beginWait(wait Wait, now time.Time) error {
 	switch came, timedOut := t.Signalled(wait.Name); {
 	case wait.Signal && (came || timedOut):
 		return nil
-	case wait.Signal && len(t.Signals)+len(t.Waits) >= MaxSignals:
+	case wait.Signal && len(t.Signals)+len(t.Waits) >= maxSignals:
 		return errTooManySignals
 	case len(t.Waits) >= maxWaits:
 		return fmt.Errorf("%w: a task has at most %d waits at a time", ErrLimit, maxWaits)
@@ -142,8 +143,9 @@ func (t *Task) beginWait(wait Wait, now time.Time) error {
 	return nil
 }
 
-// dropEndedWaits leaves a wait for a signal until [TimeOut] settles it.
-// dropEndedWaits also times out a wait for a signal that the handler has given up.
+// dropEndedWaits removes the waits whose time has come, and all those of a finished task. It
+// records an overdue wait for a signal as timed out, since a handler that has stopped waiting
+// will send no [TimeOut].
 func (t *Task) dropEndedWaits(now time.Time) {
 	for _, w := range t.Waits {
 		if w.Signal && w.Until <= now.UnixMilli() {

@@ -22,7 +22,8 @@ const (
 	maxBatchBytes = 4 << 20
 )
 
-// maxSmallOp is the size up to which an operation never waits for two large ones in a row.
+// After a batch with an operation of more than maxSmallOp bytes, the smaller ones go first. So
+// those never wait for two large ones in a row.
 const maxSmallOp = 1 << 20
 
 // A request is what every operation in a batch has: its caller's context, its size,

@@ -117,9 +117,9 @@ type lookups struct {
 	ids        []string
 	dedupeKeys []string
 	accounts   []account // whose unfinished tasks to count
-	limits     []int     // the lowest of each account's limits
-	// An engine may take the counts to be zero and leave the time unset, if it then
-	// writes an account's new tasks only where they fit its limit.
+	limits     []int     // for each account, the lowest MaxUnfinished among its new tasks
+	// mayAssumeCounts lets an engine skip its read: it takes the counts to be zero, and leaves
+	// the time unset. Its write must then check that an account's new tasks fit the limit.
 	mayAssumeCounts bool
 	mayCollide      bool // a new task has a key or is a retry, so it may well be stored already
 }
@@ -135,15 +135,16 @@ type snapshot struct {
 // A pendingRow is all that one batch does to one task.
 type pendingRow struct {
 	base int64 // the stored revision; 0 if there is no row yet
-	// When that revision was written. A failover that loses commits gives their
-	// revisions out again.
+	// baseAt is when that revision was written. It is compared too, since after a failover
+	// that loses commits, their revision numbers are used again.
 	baseAt int64
 	taskstore.Write
 	committed *taskstore.Task // see [Store.asRead]
 }
 
-// hasNewTask reports whether a key that is taken may be one of ours. If not, it is a fault,
-// such as a host's trigger or index, and trying again would never end.
+// hasNewTask reports whether rows insert a task. Only then can a duplicate-key error mean that
+// another node stored the task first, so that trying again helps. Otherwise it comes from
+// something like a host's own trigger or index, and would come on every try.
 func hasNewTask(rows []*pendingRow) bool {
 	return slices.ContainsFunc(rows, func(r *pendingRow) bool { return r.base == 0 })
 }

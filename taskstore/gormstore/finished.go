@@ -37,8 +37,8 @@ func (s *Store) listFinished(ctx context.Context, scope taskstore.Scope, q tasks
 	}
 	order := " ORDER BY t.finished_at DESC, t.id DESC"
 	if q.ByID {
-		// Tasks that are common are soon found by the primary key. Rare ones are quicker to
-		// take from the indexes, and sort.
+		// If q selects many tasks, a short walk down the primary key fills the page. If that walk
+		// does not, they are rare, and it is quicker to take the rest from the indexes and sort them.
 		f, lowest, err := s.nearestByID(ctx, q.IDs)
 		if err != nil {
 			return nil, err
@@ -47,9 +47,9 @@ func (s *Store) listFinished(ctx context.Context, scope taskstore.Scope, q tasks
 		if err := read(f, " ORDER BY t.id DESC"); err != nil || len(tasks) == limit || lowest == "" {
 			return tasks, err
 		}
-		q.IDs.Before, order = lowest, " ORDER BY substr(t.id, 1) DESC" // by the plain ID, the planner would go on by the primary key
+		q.IDs.Before, order = lowest, " ORDER BY substr(t.id, 1) DESC" // substr keeps the planner off the primary key
 	}
-	if pastIndexed := q.Below.ID != "" && q.Below.At == 0; !pastIndexed {
+	if !pastIndexed(q) {
 		for _, ending := range endings {
 			within := q
 			if len(tasks) == limit && !q.ByID { // nothing earlier could get on the page
@@ -68,6 +68,10 @@ func (s *Store) listFinished(ctx context.Context, scope taskstore.Scope, q tasks
 	return tasks, nil
 }
 
+// pastIndexed reports whether q's previous page ended among the unindexed tasks, which come last.
+func pastIndexed(q taskstore.Finished) bool { return q.Below.ID != "" && q.Below.At == 0 }
+
+// firstOf sorts tasks in q's order, and returns at most limit of them.
 func firstOf(q taskstore.Finished, tasks []*taskstore.Task, limit int) []*taskstore.Task {
 	slices.SortFunc(tasks, q.Compare)
 	return tasks[:min(len(tasks), limit)]
@@ -92,7 +96,7 @@ func (s *Store) nearestByID(ctx context.Context, ids taskstore.IDRange) (_ *filt
 	return from(max(lowest, ids.After)), lowest, err
 }
 
-// endedAs selects one range of an index.
+// endedAs selects q's tasks that have one ending, which are one range of an index.
 func endedAs(ending taskstore.Ending, q taskstore.Finished) *filter {
 	f := &filter{index: "finished"}
 	f.and("t.ending = ?", string(ending))
@@ -105,7 +109,8 @@ func endedAs(ending taskstore.Ending, q taskstore.Finished) *filter {
 	if !q.Since.IsZero() {
 		f.and("t.finished_at >= ?", q.Since.UnixMilli())
 	}
-	// A planner would take just one of two upper bounds to the index.
+	// Below and Until are both upper bounds. A planner would use just one in the index, so it is
+	// given only the lower.
 	if q.Below.ID != "" && (q.Until.IsZero() || q.Below.At < q.Until.UnixMilli()) {
 		f.and("t.finished_at <= ?", q.Below.At)
 		f.check("t.finished_at < ? OR t.id < ?", q.Below.At, q.Below.ID)
@@ -119,14 +124,15 @@ func endedAs(ending taskstore.Ending, q taskstore.Finished) *filter {
 func unindexed(endings []taskstore.Ending, q taskstore.Finished) *filter {
 	f := &filter{index: "finished"}
 	f.and("t.ending IS NULL AND t.finished_at IS NULL AND t.active_owner IS NULL")
-	if q.Below.ID != "" && q.Below.At == 0 {
+	if pastIndexed(q) {
 		f.and("t.id < ?", q.Below.ID)
 	}
 	f.checkFinished(endings, q)
 	return f
 }
 
-// checkFinished adds q's conditions, but for those on IDs, by the columns that every version writes.
+// checkFinished adds all of q's conditions except those on IDs. It uses only the columns that
+// every schema version writes.
 func (f *filter) checkFinished(endings []taskstore.Ending, q taskstore.Finished) {
 	f.check("t.active_owner IS NULL")
 	if q.Tool != "" {
@@ -145,7 +151,8 @@ func (f *filter) checkFinished(endings []taskstore.Ending, q taskstore.Finished)
 	}
 }
 
-// Quotes inside JSON strings are escaped, so no stored text can look like the flag.
+// endingConditions tells how a finished task ended without the column "ending". Quotes inside
+// JSON strings are escaped, so no stored text can look like the toolError flag.
 var endingConditions = map[taskstore.Ending]string{
 	taskstore.EndedWell:      `t.status = 'completed' AND t.details NOT LIKE '%"toolError":true%'`,
 	taskstore.EndedToolError: `t.details LIKE '%"toolError":true%'`,
@@ -153,11 +160,12 @@ var endingConditions = map[taskstore.Ending]string{
 	taskstore.EndedCancelled: `t.status = 'cancelled'`,
 }
 
-// smallScopeTasks is the most that are read whole and sorted here.
+// A scope with fewer than smallScopeTasks tasks is read whole, and sorted in this process.
 const smallScopeTasks = 500
 
-// smallScope returns all the tasks of an owner or service that has few. Looking for those in
-// the order of finish would pass over everyone else's, and another index would slow each write.
+// smallScope returns all the tasks of an owner or service that has few, and says whether it did.
+// Looking for those in the order of finish would pass over everyone else's, and another index
+// would slow each write.
 func (s *Store) smallScope(ctx context.Context, scope taskstore.Scope, q taskstore.Finished) (_ []*taskstore.Task, all bool, _ error) {
 	service, oneService := scope.Service()
 	owner, oneOwner := scope.Owner()

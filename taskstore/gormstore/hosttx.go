@@ -46,7 +46,8 @@ func (h hostTx) Create(ctx context.Context, n taskstore.NewTask) (*taskstore.Tas
 func (h hostTx) create(ctx context.Context, n taskstore.NewTask) (*taskstore.Task, error) {
 	db, key := h.s.db, dedupeKey(n.Service, n.Owner, n.Key)
 	if db.Dialect == sqldb.SQLite {
-		// A transaction that begins with a write waits for the lock. One that has read fails at once.
+		// This takes the write lock before any read. SQLite waits for the lock only then: a
+		// transaction that has read fails at once if another has it.
 		if err := h.exec(ctx, `UPDATE `+db.Tasks()+` SET revision = revision WHERE id = ''`); err != nil {
 			return nil, err
 		}
@@ -139,7 +140,7 @@ func (h hostTx) Parts(ctx context.Context, t *taskstore.Task, names ...string) (
 	return h.s.openParts(t, parts)
 }
 
-// These go beneath GORM, whose logger would otherwise see the task's arguments.
+// exec and query bypass GORM, whose logger would otherwise see the task's arguments.
 
 func (h hostTx) exec(ctx context.Context, statement string, args ...any) error {
 	_, err := h.tx.Statement.ConnPool.ExecContext(ctx, h.text(statement), h.exact(args)...)
@@ -151,7 +152,8 @@ func (h hostTx) query(ctx context.Context, query string, args []any, each func(*
 	return sqldb.EachRow(rows, err, each)
 }
 
-// text returns a statement as it is sent. The host's driver keeps plans as the store's does.
+// text returns a statement as it is sent. On Postgres the host's connection keeps prepared plans
+// too, so the statement goes through [postgres.plan].
 func (h hostTx) text(statement string) string {
 	if p, ok := h.s.engine.(*postgres); ok {
 		return p.plan(statement)

@@ -37,8 +37,11 @@ func (u *updatesInFlight) remove(op *writeOp) {
 // join waits for the task's update, if it has one. It returns the task as a read would have
 // found it at the instant of that commit, or nil if the caller must read it.
 //
-// That instant has to lie within the read. An update that was sent before the read began may
-// have been committed already, and another process may have changed or deleted the task since.
+// The update answers the read only if it had not been sent when the read began. One that had
+// may be committed already, and another process may have changed or deleted the task since.
+//
+// The caller must check that the task is in its scope: a stranger's refused update can share a
+// batch, and so a row, with the owner's.
 func (u *updatesInFlight) join(ctx context.Context, scope taskstore.Scope, id string) *taskstore.Task {
 	u.mu.Lock()
 	op := u.byID[id]
@@ -49,12 +52,12 @@ func (u *updatesInFlight) join(ctx context.Context, scope taskstore.Scope, id st
 	if owner, confined := scope.Owner(); confined && owner != op.owner {
 		return nil // a wait would tell a stranger that the task exists
 	}
-	commitIsAhead := !op.sent.Load()
+	sentAlready := op.sent.Load()
 	timeout := time.NewTimer(u.maxWait)
 	defer timeout.Stop()
 	select {
 	case <-op.done:
-		if commitIsAhead {
+		if !sentAlready {
 			return op.committed
 		}
 	case <-timeout.C:
@@ -63,7 +66,8 @@ func (u *updatesInFlight) join(ctx context.Context, scope taskstore.Scope, id st
 	return nil
 }
 
-// asRead returns the task that r has written as [Store.Get] would, or nil if that takes a read.
+// asRead returns the task that r has written, as [Store.Get] would return it. It returns nil
+// for a finished task whose outcome is large, or is not part of this write.
 func (s *Store) asRead(r *pendingRow) *taskstore.Task {
 	if !r.Task.Finished() {
 		return r.Task

@@ -1,7 +1,6 @@
 package gormstore_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"sync"
@@ -28,10 +27,10 @@ func (c spiedContext) Done() <-chan struct{} {
 }
 
 // beginGet returns once a Get is waiting, with a function that gives its result.
-func beginGet(t *testing.T, store *gormstore.Store, id string) (result func() (*taskstore.Task, error)) {
+func beginGet(t *testing.T, store *gormstore.Store, scope taskstore.Scope, id string) (result func() (*taskstore.Task, error)) {
 	waiting := make(chan struct{})
 	result = sync.OnceValues(func() (*taskstore.Task, error) {
-		return store.Get(spiedContext{t.Context(), sync.OnceFunc(func() { close(waiting) })}, mine, id)
+		return store.Get(spiedContext{t.Context(), sync.OnceFunc(func() { close(waiting) })}, scope, id)
 	})
 	go result() //nolint:errcheck // the caller gets it
 	<-waiting
@@ -54,9 +53,8 @@ func TestGetJoinsUpdate(t *testing.T) {
 	holder := taskstore.Holder{Node: "node", Attempt: 1}
 	testdb.Each(t, testdb.Dialects, func(t *testing.T, d testdb.Database) {
 		_, db := fresh(t, d)
-		for _, keys := range [][][]byte{nil, {bytes.Repeat([]byte{1}, taskstore.KeySize)}} {
-			store, err := gormstore.New(db, &gormstore.Options{Keys: keys})
-			must.Succeed(t, err)
+		for _, keys := range [][][]byte{nil, {newKey}} {
+			store := open(t, db, keys...)
 			store.JoinPatiently()
 			reads := store.CountReads()
 			for name, c := range map[string]struct {
@@ -71,7 +69,7 @@ func TestGetJoinsUpdate(t *testing.T) {
 			} {
 				id := create(t, store).ID
 				commit := beginUpdate(t, store, id, c.change)
-				before, result := reads.Queries.Load(), beginGet(t, store, id)
+				before, result := reads.Queries.Load(), beginGet(t, store, mine, id)
 				if err := commit(); !errors.Is(err, c.refusal) {
 					t.Fatalf("%s: the update gave %v, want %v", name, err, c.refusal)
 				}
@@ -97,7 +95,7 @@ func TestGetAfterCommitIsNotStale(t *testing.T) {
 		var result func() (*taskstore.Task, error)
 		store.AfterCommit(func() error {
 			_, err := other.Delete(t.Context(), mine, task.ID)
-			result = beginGet(t, store, task.ID)
+			result = beginGet(t, store, mine, task.ID)
 			return err
 		})
 		update(t, store, task, taskstore.Complete{By: task.Holder(), Result: []byte("result")})
@@ -121,4 +119,28 @@ func TestHeldUpdateHoldsUpNoGet(t *testing.T) {
 		t.Errorf("a stranger got %v", err)
 	}
 	must.Succeed(t, commit())
+}
+
+// A stranger's refused update shares its batch, and so the task's row, with the owner's.
+func TestJoiningOwnUpdateGivesAStrangerNothing(t *testing.T) {
+	store, _ := fresh(t, testdb.SQLite)
+	store.JoinPatiently()
+	task, stranger := create(t, store), taskstore.OwnedBy(service, taskstore.Anonymous())
+	queued, release := store.HoldWrites()
+	var writers sync.WaitGroup
+	var ownerErr, strangerErr error
+	writers.Go(func() {
+		_, ownerErr = store.Update(t.Context(), mine, task.ID, taskstore.Complete{By: task.Holder(), Result: []byte("result")})
+	})
+	queued(1)
+	writers.Go(func() { _, strangerErr = store.Update(t.Context(), stranger, task.ID, taskstore.Cancel{}) })
+	queued(2)
+	result := beginGet(t, store, stranger, task.ID)
+	release()
+	writers.Wait()
+
+	must.Succeed(t, ownerErr)
+	if got, err := result(); !errors.Is(err, taskstore.ErrNotFound) || !errors.Is(strangerErr, taskstore.ErrNotFound) {
+		t.Errorf("the stranger's update gave %v, and its get %+v, %v", strangerErr, got, err)
+	}
 }

@@ -4,27 +4,15 @@ import (
 	"bytes"
 	"errors"
 	"testing"
-	"time"
-
-	"gorm.io/gorm"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
-	"github.com/mcptasks/mcptasks/migrations"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
 	"github.com/mcptasks/mcptasks/taskstore/storetest"
 )
 
 var oldKey, newKey = bytes.Repeat([]byte{1}, taskstore.KeySize), bytes.Repeat([]byte{2}, taskstore.KeySize)
-
-func openWithKeys(t *testing.T, db *gorm.DB, keys ...[]byte) *gormstore.Store {
-	t.Helper()
-	must.Succeed(t, migrations.Up(t.Context(), db, nil))
-	store, err := gormstore.New(db, &gormstore.Options{PollInterval: 10 * time.Millisecond, Keys: keys})
-	must.Succeed(t, err)
-	return store
-}
 
 func wantPart(t *testing.T, store taskstore.TaskStore, task *taskstore.Task, name, want string) {
 	t.Helper()
@@ -39,7 +27,7 @@ func wantPart(t *testing.T, store taskstore.TaskStore, task *taskstore.Task, nam
 func TestContractWithKeys(t *testing.T) {
 	testdb.Each(t, testdb.Dialects, func(t *testing.T, d testdb.Database) {
 		dsn := d.Create(t)
-		storetest.Run(t, openWithKeys(t, d.Open(t, dsn), newKey, oldKey), &storetest.Options{Peer: openWithKeys(t, d.Open(t, dsn), oldKey, newKey)})
+		storetest.Run(t, open(t, d.Open(t, dsn), newKey, oldKey), &storetest.Options{Peer: open(t, d.Open(t, dsn), oldKey, newKey)})
 	})
 }
 
@@ -51,7 +39,7 @@ func TestAKeyOfTheWrongLengthIsRefused(t *testing.T) {
 
 func TestATaskOutlivesTheStartOfEncryptionAndARotation(t *testing.T) {
 	plain, db := fresh(t, testdb.SQLite)
-	before, during, after := openWithKeys(t, db, oldKey), openWithKeys(t, db, newKey, oldKey), openWithKeys(t, db, newKey)
+	before, during, after := open(t, db, oldKey), open(t, db, newKey, oldKey), open(t, db, newKey)
 	finished := create(t, plain)
 	update(t, plain, finished, taskstore.Complete{By: finished.Holder(), Result: []byte("plain result")})
 	task := create(t, plain)
@@ -79,7 +67,7 @@ func TestWithoutItsKeyATaskCanOnlyBeListedAndEnded(t *testing.T) {
 	for name, keys := range map[string][][]byte{"no key": nil, "another key": {oldKey}} {
 		t.Run(name, func(t *testing.T) {
 			_, db := fresh(t, testdb.SQLite)
-			right, wrong := openWithKeys(t, db, newKey), openWithKeys(t, db, keys...)
+			right, wrong := open(t, db, newKey), open(t, db, keys...)
 			task, finished := create(t, right), create(t, right)
 			update(t, right, task, taskstore.Progress{By: task.Holder(), Message: "private"})
 			update(t, right, finished, taskstore.Complete{By: finished.Holder(), Result: bytes.Repeat([]byte("x"), 1<<20)})
@@ -112,7 +100,7 @@ func TestWithoutItsKeyATaskCanOnlyBeListedAndEnded(t *testing.T) {
 
 func TestASealedValueOpensOnlyWhereItWasWritten(t *testing.T) {
 	_, db := fresh(t, testdb.SQLite)
-	store := openWithKeys(t, db, newKey)
+	store := open(t, db, newKey)
 	from, to := create(t, store), create(t, store)
 	update(t, store, from, taskstore.Signal{Name: "a", Value: []byte("1")})
 	update(t, store, to, taskstore.Complete{By: to.Holder(), Result: []byte("2")})

@@ -12,11 +12,11 @@ import (
 // to one task at most. No other write touches those columns: a finished task's place is
 // simply taken from it by the next that needs one.
 
-// places is who has which under one key.
+// places is the state of the places under one limit key.
 type places struct {
-	holders     []string
-	taken       []int // by unfinished tasks
-	anyFinished bool
+	holders     []string // the IDs of the unfinished tasks that have one
+	taken       []int    // the numbers of their places
+	anyFinished bool     // a finished task still has one
 }
 
 // finishedFlag is SQL for 1 or 0. CASE keeps the planner from the indexes of finished and of

@@ -24,8 +24,8 @@ func (f *filter) and(term string, args ...any) {
 	f.terms, f.args = append(f.terms, term), append(f.args, args...)
 }
 
-// check adds a condition that the planner cannot take to an index, and so is not tempted to
-// leave the one that gives the rows in order.
+// check is like and, but wraps the condition so that no index can serve it. The planner then
+// stays with the index that gives the rows in order.
 func (f *filter) check(term string, args ...any) {
 	f.and("CASE WHEN "+term+" THEN 1 END IS NOT NULL", args...)
 }
@@ -61,15 +61,14 @@ func scopeFilter(scope taskstore.Scope, q taskstore.Query) (*filter, error) {
 	owner, oneOwner := scope.Owner()
 	_, newest := q.(taskstore.Newest)
 	_, active := q.(taskstore.Active)
-	if _, oldest := q.(taskstore.Oldest); oldest {
-		active = true
-	}
-	if (newest || active) && oneService && !oneOwner {
-		f.check("t.service = ?", service) // or all of the service's tasks would be sorted for one page
+	_, oldest := q.(taskstore.Oldest)
+	unfinished := active || oldest
+	if (newest || unfinished) && oneService && !oneOwner {
+		f.check("t.service = ?", service) // by an index on the service, all its tasks would be sorted for one page
 	} else if oneService {
 		f.and("t.service = ?", service)
 	}
-	if oneOwner && active {
+	if oneOwner && unfinished {
 		f.and("t.active_owner = ?", owner.String())
 	} else if oneOwner {
 		f.and("t.owner = ?", owner.String())
@@ -124,8 +123,8 @@ func (s *Store) list(ctx context.Context, scope taskstore.Scope, q taskstore.Que
 	return tasks, nil
 }
 
-// fillPage returns the first tasks that from selects, whose last argument is its limit. It
-// raises that to get past the rows that cannot be read.
+// fillPage returns the first size tasks that from selects. from ends with a placeholder for the
+// LIMIT, which fillPage supplies, and raises to get past rows that cannot be read.
 func (s *Store) fillPage(ctx context.Context, q taskstore.Query, from string, args []any, size int) ([]*taskstore.Task, error) {
 	_, queue := q.(taskstore.Queued)
 	_, byFinish := q.(taskstore.Finished)
@@ -219,7 +218,7 @@ func (s *Store) narrow(f *filter, q taskstore.Query) (order string, err error) {
 		if q.Status != "" {
 			f.check("t.status = ?", string(q.Status))
 		}
-		// By the plain ID, the planner would walk the primary key, through every finished task.
+		// substr hides the ID. Otherwise the planner would walk the primary key, through every finished task.
 		return " ORDER BY substr(t.id, 1)", taskstore.ValidateNames(q.Tool, string(q.Status), q.IDs.After, q.IDs.Before)
 	case taskstore.Queued:
 		f.index = "queued"

@@ -36,7 +36,7 @@ func (s *Store) commitApart(op *writeOp) {
 		})
 		if !errors.Is(err, errKeyLocked) {
 			if err != nil {
-				s.writes.queue(op) // which knows what to do about other failures
+				s.writes.queue(op) // commitBatch retries or reports any other failure
 			}
 			return
 		}

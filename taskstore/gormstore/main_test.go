@@ -37,11 +37,11 @@ func wantFailure(t *testing.T, err error, cause string) {
 	}
 }
 
-// open migrates db and returns a store on it.
-func open(t testing.TB, db *gorm.DB) *gormstore.Store {
+// open migrates db and returns a store on it, which encrypts if there are keys.
+func open(t testing.TB, db *gorm.DB, keys ...[]byte) *gormstore.Store {
 	t.Helper()
 	must.Succeed(t, migrations.Up(t.Context(), db, nil))
-	store, err := gormstore.New(db, &gormstore.Options{PollInterval: 10 * time.Millisecond})
+	store, err := gormstore.New(db, &gormstore.Options{PollInterval: 10 * time.Millisecond, Keys: keys})
 	must.Succeed(t, err)
 	return store
 }

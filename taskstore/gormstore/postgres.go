@@ -35,7 +35,7 @@ func newPostgres(db *sqldb.DB) *postgres {
 		err := conn.QueryRowContext(ctx, `SELECT current_setting('transaction_read_only')::boolean`).Scan(&readOnly)
 		return readOnly, err
 	})
-	// How often each table has quadrupled between 32 KiB and 32 MiB.
+	// A table's size class is how many times it has quadrupled between 32 KiB and 32 MiB.
 	size := func(table string) string {
 		return `width_bucket(ln((pg_relation_size('` + table + `') + 1)::float8), 10.4, 17.4, 5)`
 	}
@@ -116,8 +116,8 @@ func lostRace(err error) bool {
 
 const serializationFailure, deadlock, uniqueViolation, readOnlyTransaction, lockTimeout = "40001", "40P01", "23505", "25006", "55P03"
 
-// unlessTaken ends an INSERT's WHERE. A key that an open transaction has taken makes the
-// statement wait, which this keeps short.
+// unlessTaken follows an INSERT's WHERE, and skips a row whose ID or key is taken. A key that an
+// open transaction has taken makes the statement wait, so it also limits that wait.
 const unlessTaken = ` AND (SELECT set_config('lock_timeout', '100ms', true)) IS NOT NULL ON CONFLICT DO NOTHING`
 
 func sqlState(err error) string {

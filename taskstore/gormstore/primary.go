@@ -22,7 +22,8 @@ type primary struct {
 
 	mu      sync.Mutex
 	checked map[any]time.Time // by the driver's connection
-	// Until a server that takes writes is found, any will do: an operator may read a replica.
+	// found says that a server which takes writes has been seen. Until then any server will do,
+	// since an operator may be reading a replica.
 	found bool
 }
 
@@ -98,7 +99,8 @@ func (p *primary) check(ctx context.Context, conn *sql.Conn) error {
 	if err := conn.Raw(func(driverConn any) error { key = driverConn; return nil }); err != nil {
 		return err
 	}
-	// A driver that wraps another may have connections that cannot be keys. They are always asked.
+	// A driver that wraps another may have connections that cannot be map keys. Those are
+	// checked on every use.
 	remembered := reflect.TypeOf(key).Kind() == reflect.Pointer || reflect.ValueOf(key).Comparable()
 	if remembered && p.checkedLately(key) {
 		return nil

@@ -83,8 +83,8 @@ func (s *Store) Peek(ctx context.Context, scope taskstore.Scope, id string) (t *
 		return nil, 0, wrap(err)
 	case !scope.Finds(t):
 		return nil, 0, taskstore.ErrNotFound
-	case !t.Finished(): // an answer or a cancel may follow
-		s.rememberRead(t, asked)
+	case !t.Finished():
+		s.rememberRead(t, asked) // for the answer or cancel that may follow
 		return t, 0, nil
 	case op.outcome.leftOut() && !t.Locked:
 		return t, op.outcome.length, nil
@@ -121,7 +121,8 @@ func (s *Store) Parts(ctx context.Context, t *taskstore.Task, names ...string) (
 	if len(large) == 0 {
 		return s.openParts(t, parts)
 	}
-	// In one turn, or many callers could each be holding most of their parts.
+	// All in one turn. With a turn for each part, many callers could be waiting with most of
+	// their parts in memory.
 	return inTurn(ctx, s.loads, t.Owner, func(ctx context.Context) (map[string][]byte, error) {
 		for _, name := range large {
 			data, err := s.load(ctx, `SELECT data FROM `+s.db.Parts()+` WHERE task_id = ? AND name = ?`, t.ID, name)

@@ -254,8 +254,9 @@ func (s *sqlite) commit(ctx context.Context, need lookups, decide func(*snapshot
 	return written, err
 }
 
-// coverPayloads keeps the reserve up with a transaction that stores payloads. One that only
-// changes headers may use the reserve, since a task has to end before it is deleted.
+// coverPayloads tops up the disk reserve if the transaction stores payloads, and fails if the disk
+// has no room for that. One that only changes headers may use up the reserve, since a task has
+// to end before it can be deleted.
 func (s *sqlite) coverPayloads(tx *sql.Tx, rows []*pendingRow) error {
 	if !slices.ContainsFunc(rows, func(r *pendingRow) bool { return len(r.Parts)+len(r.Outcome) > 0 }) {
 		return nil

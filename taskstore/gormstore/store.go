@@ -63,9 +63,9 @@ type Store struct {
 	skips    *skipLog
 	notifier *taskstore.Notifier
 	writes   batcher[*writeOp]
-	updates  batcher[*writeOp]
+	updates  batcher[*writeOp] // used only under load; see [Store.batcherFor]
 	updating updatesInFlight
-	writers  atomic.Int32
+	writers  atomic.Int32 // how many calls are waiting for a write
 	cache    headerCache
 	clock    clockEstimate
 	reads    batcher[*readOp]

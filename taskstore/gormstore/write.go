@@ -20,9 +20,9 @@ import (
 type writeOp struct {
 	request
 	id     string
-	create *taskstore.NewTask // or else:
-	scope  taskstore.Scope
-	change taskstore.Change
+	create *taskstore.NewTask // nil for an update
+	scope  taskstore.Scope    // of an update
+	change taskstore.Change   // of an update
 
 	result  *taskstore.Task
 	refusal error
@@ -40,7 +40,7 @@ type writeOp struct {
 // An unconfirmedWrite is an earlier try whose commit failed, and may yet have happened.
 type unconfirmedWrite struct {
 	cause  error
-	stored *taskstore.Task // the row, if it committed; later writes in the batch count
+	stored *taskstore.Task // what the row is if it did happen, with the batch's later writes to it
 	result *taskstore.Task
 }
 
@@ -171,6 +171,7 @@ func (s *Store) tryCommit(ctx context.Context, ops []*writeOp) error {
 	for _, op := range ops {
 		switch {
 		case op.row != nil && !written[op.row.Task.ID], op.cached && op.row == nil:
+			// Its row had changed, or no write has confirmed the cached header that it was decided on.
 			s.retryLater(op)
 		case op.unconfirmed != nil && op.row == nil && op.refusal == nil:
 			s.notifier.Committed(op.result) // the earlier try may have committed, and told nobody
@@ -224,7 +225,7 @@ func (s *Store) lookupsFor(ops []*writeOp) (need lookups, cached []*taskstore.Ta
 			need.dedupeKeys = append(need.dedupeKeys, dedupeKey(n.Service, n.Owner, n.Key))
 		}
 		a := account{n.Service, n.Owner.String()}
-		if i, met := accounts[a]; met {
+		if i, seen := accounts[a]; seen {
 			need.limits[i] = min(need.limits[i], n.MaxUnfinished)
 		} else {
 			accounts[a] = len(need.accounts)
