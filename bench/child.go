@@ -24,10 +24,10 @@ const childVariable = "BENCH_CHILD"
 type childSpec struct {
 	Server           string // a key of servers
 	Database         database
-	Redis            string
-	Encrypts, Events bool // only ours
-	Stdio            bool // only ours
-	Defaults         bool // only ours: no HTTP options, so that it answers in event streams
+	Bus              string // a Redis URL, or "postgres"
+	Encrypts, Events bool   // only ours
+	Stdio            bool   // only ours
+	Defaults         bool   // only ours: no HTTP options, so that it answers in event streams
 }
 
 // A child is a server in a process of its own.
@@ -114,8 +114,9 @@ func reportPeak(w http.ResponseWriter, _ *http.Request) {
 	fmt.Fprintln(w, stats.Sys>>20)
 }
 
-// reportMemory gives what Go holds from the system after a collection: heap, stacks
-// and its own tables. It runs several, as each halves an idle goroutine's stack.
+// reportMemory gives what Go holds from the system after a collection: heap, stacks and its
+// own tables, but not what SQLite allocates in C. It collects several times, as each halves
+// an idle goroutine's stack.
 func reportMemory(w http.ResponseWriter, _ *http.Request) {
 	runtime.GC()
 	runtime.GC()

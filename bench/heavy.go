@@ -34,18 +34,14 @@ var heavyCases = []heavyCase{
 }
 
 func goHeavy(l *lab, chosen []string) error {
-	for _, name := range chosen {
-		if !slices.ContainsFunc(heavyCases, func(c heavyCase) bool { return c.name == name }) {
-			return fmt.Errorf("there is no case %q", name)
-		}
+	cases, err := choose(heavyCases, func(c heavyCase) string { return c.name }, chosen)
+	if err != nil {
+		return err
 	}
 	fmt.Print("| Load | Database | Peak | Must | Served | Told to retry | Small calls | Failed | 99% within | Met |\n|---|---|--:|--:|--:|--:|--:|--:|--:|---|\n")
 	allMet := true
-	for _, c := range heavyCases {
+	for _, c := range cases {
 		for _, d := range dialects {
-			if len(chosen) > 0 && !slices.Contains(chosen, c.name) {
-				continue
-			}
 			err := l.scoped(func() error {
 				db, ids, err := l.withResults(d, c.results)
 				for _, scale := range []int{1, 10} {

@@ -84,7 +84,7 @@ func httpSuite(l *lab) ([]row, error) {
 }
 
 func httpRows(l *lab, setting string, usual bool, tasksEach int) (rows []row, err error) {
-	// The first error stands, and makes the rest do nothing.
+	// Once err is set, later calls of newLoad do nothing, so it is checked only after the last.
 	newLoad := func(name string, spec childSpec, p protocol, prepare preparer) (ld *load) {
 		if spec.Defaults = usual; err == nil && spec.Database.Dialect != "" {
 			spec.Database, err = l.newDatabase(spec.Database.Dialect)
@@ -112,8 +112,8 @@ func httpRows(l *lab, setting string, usual bool, tasksEach int) (rows []row, er
 		return nil, err
 	}
 	return []row{
-		{work: "Server CPU per tasks/get on 2026-07-28" + setting, ours: &gets.cpu, theirs: &peerGets.cpu, must: 0.7, goal: 0.4, lowerWins: true, peer: true},
-		{work: "Server CPU per tasks/get on 2025-11-25" + setting, ours: &legacyGets.cpu, theirs: &peerGets.cpu, lowerWins: true, peer: true},
+		{work: "Server CPU per tasks/get on 2026-07-28, memstore" + setting, ours: &gets.cpu, theirs: &peerGets.cpu, must: 0.7, goal: 0.4, lowerWins: true, peer: true},
+		{work: "Server CPU per tasks/get on 2025-11-25, memstore" + setting, ours: &legacyGets.cpu, theirs: &peerGets.cpu, lowerWins: true, peer: true},
 		{work: "HTTP lifecycles on 2026-07-28, SQLite" + setting, ours: &ours.series, theirs: &peer.series, must: 1.1, goal: 2, peer: true},
 		{work: "Server CPU for one of those", ours: &ours.cpu, theirs: &peer.cpu, lowerWins: true},
 		{work: "HTTP lifecycles on 2025-11-25, SQLite" + setting, ours: &oursLegacy.series, theirs: &peer.series, must: 0.8, goal: 2, peer: true},

@@ -111,8 +111,8 @@ func (l *lab) newDatabase(d dialect) (database, error) {
 	return database{d, u.String()}, nil
 }
 
-// ageLog gives a new server log files to recycle, as one in use has. Making each
-// afresh stalls every commit, and whoever writes fastest most often.
+// ageLog gives a new server write-ahead log files to recycle, as one in use has. Otherwise it
+// creates each as it goes, which stalls every commit, and so penalises the fastest writer most.
 func ageLog(url string) error {
 	admin, err := sql.Open("pgx", url)
 	if err != nil {

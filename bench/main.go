@@ -57,6 +57,16 @@ func main() {
 	}
 }
 
+// choose returns the items that have the given names, or all of them if there are no names.
+func choose[T any](items []T, nameOf func(T) string, names []string) ([]T, error) {
+	for _, name := range names {
+		if !slices.ContainsFunc(items, func(item T) bool { return nameOf(item) == name }) {
+			return nil, fmt.Errorf("there is no suite or case %q", name)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return len(names) > 0 && !slices.Contains(names, nameOf(item)) }), nil
+}
+
 func run() error {
 	if *rounds < 1 || *few < 1 || *many < 1 {
 		return errors.New("-rounds, -few and -many must be at least 1")
@@ -71,18 +81,14 @@ func run() error {
 		return inLab(func(l *lab) error { return goWide(l, chosen) })
 	}
 	fmt.Printf("; medians of %d rounds of %v, ± half the range\n\n", *rounds, *roundTime)
-	for _, name := range chosen {
-		if !slices.ContainsFunc(suites, func(s suite) bool { return s.name == name }) {
-			return fmt.Errorf("there is no suite %q", name)
-		}
+	picked, err := choose(suites, func(s suite) string { return s.name }, chosen)
+	if err != nil {
+		return err
 	}
 
 	fmt.Print(tableHead)
 	var table []row
-	for _, s := range suites {
-		if len(chosen) > 0 && !slices.Contains(chosen, s.name) {
-			continue
-		}
+	for _, s := range picked {
 		err := inLab(func(l *lab) error {
 			rows, err := s.run(l)
 			for _, r := range rows {

@@ -55,8 +55,8 @@ func (l *lab) newDBOSPeer() (jobRunner, error) {
 // dbosAwait returns when its message came, in Unix nanoseconds.
 func dbosAwait(ctx dbos.Context, _ string) (string, error) {
 	got, err := dbos.Recv[string](ctx, signalName, time.Hour)
-	held := time.Now()
-	return strconv.FormatInt(held.UnixNano(), 10), expect(signalText)(got, err)
+	woken := time.Now()
+	return strconv.FormatInt(woken.UnixNano(), 10), expect(signalText)(got, err)
 }
 
 // dbosServer starts a dbosAwait for each request, and replies with its ID.

@@ -58,11 +58,11 @@ func ourNode(spec childSpec) (*taskserver.Runtime, *mcp.Server, error) {
 		// "ask" returns when its answer came, in Unix nanoseconds.
 		"ask": func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			answer, err := req.Session.Elicit(ctx, &mcp.ElicitParams{Message: "Go on?", RequestedSchema: anyObject})
-			held := time.Now()
+			woken := time.Now()
 			if err == nil && answer.Content["go"] != true {
 				err = errWrongResult
 			}
-			return textResult(strconv.FormatInt(held.UnixNano(), 10)), err
+			return textResult(strconv.FormatInt(woken.UnixNano(), 10)), err
 		},
 	}
 	for name, handler := range tools {

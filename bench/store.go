@@ -43,9 +43,9 @@ func (d database) openStore(opts *gormstore.Options) (_ *gormstore.Store, closeS
 	return store, func() { _ = pool.Close() }, err
 }
 
-// openStore opens the store of spec, whose Redis may also be "postgres".
+// openStore opens the store of spec, with its bus and keys.
 func (spec childSpec) openStore() (_ *gormstore.Store, closeStore func(), _ error) {
-	bus, err := dburl.OpenBus(spec.Redis, "", spec.Database.DSN, nil)
+	bus, err := dburl.OpenBus(spec.Bus, "", spec.Database.DSN, nil)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -23,7 +23,7 @@ func (l *lab) startWaitingNode(server, bus string) (connected []*caller, _ *gorm
 	if err != nil {
 		return nil, nil, err
 	}
-	spec := childSpec{Server: server, Database: db, Redis: bus}
+	spec := childSpec{Server: server, Database: db, Bus: bus}
 	node, err := l.startChild(spec)
 	if err != nil {
 		return nil, nil, err
@@ -95,8 +95,8 @@ func awaitServer(spec childSpec) (http.Handler, error) {
 	taskserver.AddRawTool(tasks, server, &mcp.Tool{Name: "await", InputSchema: anyObject},
 		func(ctx context.Context, _ *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			got, err := taskserver.Await[string](ctx, signalName, time.Hour)
-			held := time.Now()
-			return textResult(strconv.FormatInt(held.UnixNano(), 10)), expect(signalText)(got, err)
+			woken := time.Now()
+			return textResult(strconv.FormatInt(woken.UnixNano(), 10)), expect(signalText)(got, err)
 		}, nil)
 	return tasks.Handler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{JSONResponse: true}), tasks.Start(context.Background())
 }
@@ -116,7 +116,7 @@ func (l *lab) bareWakes(redisURL string) (*wakeSide, error) {
 	if _, err := pool.Exec(`CREATE TABLE floor (id int PRIMARY KEY, n int); INSERT INTO floor VALUES (1, 0)`); err != nil {
 		return nil, err
 	}
-	waiter, err := l.startChild(childSpec{Server: "bare waiter", Database: db, Redis: redisURL})
+	waiter, err := l.startChild(childSpec{Server: "bare waiter", Database: db, Bus: redisURL})
 	if err != nil {
 		return nil, err
 	}
@@ -152,7 +152,7 @@ func bareWaiter(spec childSpec) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	options, err := redis.ParseURL(spec.Redis)
+	options, err := redis.ParseURL(spec.Bus)
 	if err != nil {
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -43,7 +42,7 @@ var wideCases = []wideCase{
 	{"stdio-calls", "that many calls through one taskclient over stdio, 64 at once", []int{500, 5000}, clientCallsCase(overStdio)},
 	{"memory-calls", "the same in memory", []int{500, 5000}, clientCallsCase(inMemory)},
 	{"poll", "one tasks/get of a task with that many bytes of arguments", []int{10, 4<<20 - 100}, pollCase},
-	{"owners", "5,000 lifecycles among that many users", []int{1, 100, 10_000}, ownersCase},
+	{"owners", "5,000 lifecycles among that many users", []int{1, 100, 5000}, ownersCase},
 	{"running", "starting that many tasks for one user", []int{100, 1000}, runningCase},
 	{"rounds", "a task with that many parked rounds of questions", []int{10, 100, 1000}, questionsCase("rounds")},
 	{"stepped", "the same, with a step in each round, and the earlier ones replayed", []int{100, 1000}, questionsCase("stepped")},
@@ -63,15 +62,16 @@ var wideCases = []wideCase{
 }
 
 func goWide(l *lab, chosen []string) error {
+	cases, err := choose(wideCases, func(c wideCase) string { return c.name }, chosen)
+	if err != nil {
+		return err
+	}
 	// This starts one Postgres for all cases, where each would otherwise start its own.
 	if _, err := l.newDatabase(onPostgres); err != nil {
 		return err
 	}
 	fmt.Print("| Work | SQLite (size: time, server's peak memory) | Postgres |\n|---|---|---|\n")
-	for _, c := range wideCases {
-		if len(chosen) > 0 && !slices.Contains(chosen, c.name) {
-			continue
-		}
+	for _, c := range cases {
 		cells := map[dialect][]string{}
 		for _, d := range dialects {
 			if c.name == "distance" && d == onSQLite {

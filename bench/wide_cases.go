@@ -73,13 +73,10 @@ func pollCase(w *wideRig, size int) (func() error, error) {
 
 func ownersCase(w *wideRig, users int) (func() error, error) {
 	connected, err := w.dial(w.server, extension, callers)
-	next := 0
 	return func() error {
-		const lifecycles = 5000
-		next += lifecycles
-		return repeat(lifecycles, callers, func(_ context.Context, i int) error {
+		return repeat(5000, callers, func(_ context.Context, i int) error {
 			c := connected[i%callers]
-			c.user = userName((next + i) % users)
+			c.user = userName(i % users)
 			return c.lifecycle()
 		})
 	}, err
