@@ -6,13 +6,13 @@ import (
 	"github.com/mcptasks/mcptasks/internal/runner"
 )
 
-// A PrivateKey is a context key whose value belongs to one request's trip through the
+// A RequestKey is a context key whose value belongs to one request's trip through the
 // library. A run or a handler that inherits the request's values does not get it, so a
 // nested call is never mistaken for the one that made it.
-type PrivateKey string
+type RequestKey string
 
 // callKey leads from the host's middleware to its call.
-const callKey PrivateKey = "call"
+const callKey RequestKey = "call"
 
 // handlerKey leads from a handler to its [handlerContext].
 type handlerKey struct{}
@@ -25,7 +25,7 @@ type valuesContext struct {
 }
 
 func (c *valuesContext) Value(key any) any {
-	if _, private := key.(PrivateKey); private {
+	if _, private := key.(RequestKey); private {
 		return nil
 	}
 	if value := c.values.Value(key); value != nil {

@@ -32,9 +32,9 @@ type request struct {
 }
 
 const (
-	requestKey    execute.PrivateKey = "request"
-	connectionKey execute.PrivateKey = "connection"
-	listenKey     execute.PrivateKey = "listen"
+	requestKey    execute.RequestKey = "request"
+	connectionKey execute.RequestKey = "connection"
+	listenKey     execute.RequestKey = "listen"
 )
 
 func requestIn(ctx context.Context) *request {
