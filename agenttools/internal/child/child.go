@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -51,14 +52,25 @@ func Start(cmd *exec.Cmd, grace time.Duration) (*Process, error) {
 	if cmd.WaitDelay == 0 {
 		cmd.WaitDelay = time.Second // a descendant may hold standard error open
 	}
-	processes, err := startTree(cmd)
-	if err != nil {
+	started := make(chan error)
+	go func() {
+		// Linux takes the end of the thread that started a program for the end of its parent.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		processes, err := startTree(cmd)
+		if err != nil {
+			started <- err
+			return
+		}
+		p.PID = cmd.Process.Pid
+		close(started)
+		p.supervise(cmd, processes, stopping, grace)
+	}()
+	if err := <-started; err != nil {
 		stdin.Close()
 		stdout.Close()
 		return nil, err
 	}
-	p.PID = cmd.Process.Pid
-	go p.supervise(cmd, processes, stopping, grace)
 	return p, nil
 }
 

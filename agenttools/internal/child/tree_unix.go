@@ -29,6 +29,7 @@ func startTree(cmd *exec.Cmd) (*tree, error) {
 		attr = *cmd.SysProcAttr
 	}
 	attr.Setpgid, attr.Pgid = !attr.Setsid, 0 // a new session is a new group already
+	endWithParent(&attr)
 	cmd.SysProcAttr = &attr
 	if err := cmd.Start(); err != nil {
 		return nil, err
