@@ -91,8 +91,8 @@ func (s *Session) waiter(taskID string) (f *follower, waiting context.Context) {
 // task or go on with a default answer. If its handler fails or its caller stops
 // waiting, the request stays open, and the next caller to wait for the task is asked.
 func (s *Session) answerLegacy(ctx context.Context, method string, req mcp.Request, next mcp.MethodHandler) (mcp.Result, error) {
-	// The request's ID means nothing in a later HTTP session, or belongs to another question.
-	httpSession := s.conn.HTTPSession()
+	// A later HTTP session cannot carry the answer.
+	httpSession := s.conn.SessionOf(req.GetID())
 	ctx, cancel := s.whileOpen(ctx)
 	defer cancel()
 	defer context.AfterFunc(httpSession, cancel)()

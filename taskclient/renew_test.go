@@ -141,6 +141,52 @@ func TestQuestionOfALostSessionGetsNoReply(t *testing.T) {
 	}
 }
 
+// A restarted server numbers its requests from the start again.
+func TestRenewedSessionMayRepeatTheIDOfAnOpenQuestion(t *testing.T) {
+	t.Parallel()
+	var epoch atomic.Int64
+	id, err := jsonrpc.MakeID(1.0)
+	must.Succeed(t, err)
+	stringID, err := jsonrpc.MakeID(`a:"b"`)
+	must.Succeed(t, err)
+	first, second, withdrawn, firstMayEnd := make(chan struct{}), make(chan struct{}), make(chan struct{}), make(chan struct{})
+	defer close(firstMayEnd)
+	ask := func(r *request, message string) {
+		r.send(&jsonrpc.Request{ID: id, Method: wire.MethodElicit, Params: []byte(`{"message":"` + message + `"}`)})
+	}
+	var s *script
+	s = legacy(t, steps{"tools/call": {func(r *request) (string, error) {
+		ask(r, "first")
+		clientrig.Receive(t, first)
+		epoch.Add(1)
+		return doneResult, nil
+	}, func(r *request) (string, error) {
+		ask(r, "second")
+		clientrig.Receive(t, second)
+		r.notify("notifications/cancelled", `{"requestId":1}`)
+		clientrig.Receive(t, withdrawn)
+		r.send(&jsonrpc.Request{ID: stringID, Method: "ping"})
+		if reply := clientrig.Receive(t, s.replies); reply.ID != stringID {
+			t.Errorf("the server got a reply to request %v, want %v", reply.ID.Raw(), stringID.Raw())
+		}
+		return doneResult, nil
+	}}})
+	session := connect(t, newClient(func(ctx context.Context, req *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+		if req.Params.Message == "first" {
+			close(first)
+			<-firstMayEnd
+			return clientrig.Accept(ctx, req)
+		}
+		close(second)
+		<-ctx.Done()
+		close(withdrawn)
+		return nil, ctx.Err()
+	}), withSessions(s, &epoch), nil)
+	for range 2 {
+		wantText(t, "done")(session.CallTool(clientrig.Context(t), tool("job")))
+	}
+}
+
 func TestBadRequestDoesNotReplaceALiveSession(t *testing.T) {
 	t.Parallel()
 	s := legacy(t, steps{"ping": {say(`{}`)}, "tools/call": {httpStatus(http.StatusBadRequest)}})

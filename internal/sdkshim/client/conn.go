@@ -114,14 +114,6 @@ func (c *Conn) SessionID() string {
 	return ""
 }
 
-// HTTPSession returns a context that ends when the current HTTP session is replaced.
-func (c *Conn) HTTPSession() context.Context {
-	if session := c.renewer.current.Load(); session != nil {
-		return session.alive
-	}
-	return context.Background()
-}
-
 // takeNotification reports whether msg was a task notification, now handled.
 func (c *Conn) takeNotification(msg jsonrpc.Message) bool {
 	req, ok := msg.(*jsonrpc.Request)

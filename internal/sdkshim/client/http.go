@@ -112,7 +112,8 @@ func (rt *roundTripper) filterBody(resp *http.Response, r *reply) (*http.Respons
 // A reply is the HTTP response to one request.
 type reply struct {
 	conn     *Conn
-	ex       *Exchange // nil for a request that nobody tracks
+	ex       *Exchange    // nil for a request that nobody tracks
+	session  *httpSession // nil unless the renewer sent the request
 	answered atomic.Bool
 	finish   func()
 }
@@ -138,7 +139,7 @@ func (r *reply) requestContext(ctx context.Context) context.Context {
 func (r *reply) fetch(req *http.Request) (*http.Response, error) {
 	ex := r.ex
 	if ex == nil || req.Method != http.MethodPost {
-		return r.conn.renewer.RoundTrip(req)
+		return r.conn.renewer.roundTrip(req, r)
 	}
 	if ex.TaskID != "" && strings.HasPrefix(req.Header.Get(wire.HeaderMethod), "tasks/") {
 		req.Header = req.Header.Clone()
@@ -153,7 +154,7 @@ func (r *reply) fetch(req *http.Request) (*http.Response, error) {
 		}
 	}
 	ex.sending(func() any { return gjson.GetBytes(postedBody(req), "id").String() })
-	resp, err := r.conn.renewer.RoundTrip(req)
+	resp, err := r.conn.renewer.roundTrip(req, r)
 	if err == nil {
 		ex.update(func() { ex.status = resp.StatusCode })
 	}
@@ -180,12 +181,16 @@ func (r *reply) filter(data []byte) (replacement []byte, replace bool) {
 	if err != nil {
 		return nil, false
 	}
-	if envelope.Method == wire.MethodElicit {
-		msg, _ := jsonrpc.DecodeMessage(data)
-		r.conn.keepForm(msg)
+	if envelope.ID == nil && r.conn.takeNotification(&jsonrpc.Request{Method: envelope.Method, Params: envelope.Params}) {
+		return nil, true
 	}
 	if envelope.Method != "" {
-		return nil, envelope.ID == nil && r.conn.takeNotification(&jsonrpc.Request{Method: envelope.Method, Params: envelope.Params})
+		data, replace = r.session.qualifyID(data, envelope.Method)
+		if envelope.Method == wire.MethodElicit {
+			msg, _ := jsonrpc.DecodeMessage(data)
+			r.conn.keepForm(msg)
+		}
+		return data, replace
 	}
 	r.answered.Store(true)
 	if r.ex == nil || envelope.ID == nil {

@@ -24,7 +24,7 @@ const (
 	renewTimeout = 30 * time.Second
 	// resumeFor is how long to keep trying to resume the stream of one call.
 	resumeFor       = 30 * time.Second
-	ownEventPrefix  = "mcptasks-"
+	ownPrefix       = "mcptasks-" // of the event and request IDs that no server made
 	headerLastEvent = "Last-Event-ID"
 
 	initializedMessage = `{"jsonrpc":"2.0","method":"notifications/initialized","params":{}}`
@@ -45,25 +45,28 @@ type renewer struct {
 type httpSession struct {
 	id         string
 	initialize []byte // the request that started it
-	renewed    bool   // it replaces an earlier session
+	renewals   int    // how many sessions came before it
 	alive      context.Context
 	end        context.CancelFunc
 }
 
 func (r *renewer) begin(id string, initialize []byte) {
-	session := &httpSession{id: id, initialize: initialize, renewed: r.current.Load() != nil}
+	session := &httpSession{id: id, initialize: initialize}
 	session.alive, session.end = context.WithCancel(context.Background())
-	if old := r.current.Swap(session); old != nil {
-		old.end()
+	if old := r.current.Load(); old != nil {
+		session.renewals = old.renewals + 1
+		defer old.end()
 	}
+	r.current.Store(session)
 }
 
-func (r *renewer) RoundTrip(req *http.Request) (*http.Response, error) {
+// roundTrip sends req, and notes in its reply which session it went in.
+func (r *renewer) roundTrip(req *http.Request, to *reply) (*http.Response, error) {
 	if r.protocol.Load() != nil && r.current.Load() != nil {
 		if req.Method == http.MethodGet {
-			return r.openStream(req)
+			return r.openStream(req, to)
 		}
-		return r.send(req)
+		return r.send(req, to)
 	}
 	resp, err := r.http.send(req)
 	if err == nil && req.Header.Get(wire.HeaderSession) == "" && resp.Header.Get(wire.HeaderSession) != "" {
@@ -78,9 +81,9 @@ func (r *renewer) RoundTrip(req *http.Request) (*http.Response, error) {
 var errIncompatible = errors.New("the server no longer accepts the session's handshake")
 
 // send sends req in the current session, and again in a new one if that is lost.
-func (r *renewer) send(req *http.Request) (*http.Response, error) {
+func (r *renewer) send(req *http.Request, to *reply) (*http.Response, error) {
 	session := r.current.Load()
-	resp, err := r.sendIn(session.id, req)
+	resp, err := r.sendIn(session, req, to)
 	if err != nil || req.Method == http.MethodDelete || !r.isLost(session, req, resp.StatusCode) {
 		return resp, err
 	}
@@ -99,7 +102,7 @@ func (r *renewer) send(req *http.Request) (*http.Response, error) {
 	if req.Method == http.MethodPost {
 		setPostBody(again, postedBody(req))
 	}
-	return r.sendIn(r.current.Load().id, again)
+	return r.sendIn(r.current.Load(), again, to)
 }
 
 // isLost reports whether status means that the server does not know the session.
@@ -113,8 +116,13 @@ func (r *renewer) isLost(session *httpSession, req *http.Request, status int) bo
 	return err == nil && (pong.status == http.StatusBadRequest || pong.status == http.StatusNotFound)
 }
 
-func (r *renewer) sendIn(id string, req *http.Request) (*http.Response, error) {
-	resp, err := r.http.send(inSession(req.Context(), req, id))
+func (r *renewer) sendIn(session *httpSession, req *http.Request, to *reply) (*http.Response, error) {
+	to.session = session
+	restored := session.restoreID(req)
+	if restored == nil {
+		return emptyReply(req, http.StatusAccepted), nil
+	}
+	resp, err := r.http.send(inSession(req.Context(), restored, session.id))
 	if err == nil {
 		resp.Header.Del(wire.HeaderSession) // the SDK knows only the first ID
 	}
@@ -133,8 +141,8 @@ func inSession(ctx context.Context, req *http.Request, id string) *http.Request 
 // openStream opens the session's own stream, or resumes the stream of a call. It
 // waits out an outage, which would use up the SDK's few retries. A stream that
 // cannot be resumed is given to the SDK as an empty one, which fails only its call.
-func (r *renewer) openStream(req *http.Request) (resp *http.Response, err error) {
-	if strings.HasPrefix(req.Header.Get(headerLastEvent), ownEventPrefix) {
+func (r *renewer) openStream(req *http.Request, to *reply) (resp *http.Response, err error) {
+	if strings.HasPrefix(req.Header.Get(headerLastEvent), ownPrefix) {
 		req = req.Clone(req.Context())
 		req.Header.Del(headerLastEvent)
 	}
@@ -144,7 +152,7 @@ func (r *renewer) openStream(req *http.Request) (resp *http.Response, err error)
 		policy.For = resumeFor
 	}
 	err = policy.Do(req.Context(), func() (err error) {
-		if resp, err = r.send(req); err != nil { //nolint:bodyclose // the caller does
+		if resp, err = r.send(req, to); err != nil { //nolint:bodyclose // the caller does
 			return retry.Temporary(err)
 		}
 		if resp.StatusCode >= 500 {
@@ -158,7 +166,7 @@ func (r *renewer) openStream(req *http.Request) (resp *http.Response, err error)
 		return nil, err
 	case err != nil:
 		return emptyReply(req, http.StatusOK), nil
-	case resuming && resp.StatusCode/100 == 4 && r.current.Load().renewed: // the event belongs to a lost session
+	case resuming && resp.StatusCode/100 == 4 && to.session.renewals > 0: // the event belongs to a lost session
 		resp.Body.Close()
 		return emptyReply(req, http.StatusOK), nil
 	case !resuming && resp.StatusCode == http.StatusOK:
@@ -173,7 +181,7 @@ func prependEventID(resp *http.Response) {
 	resp.Body = struct {
 		io.Reader
 		io.Closer
-	}{io.MultiReader(strings.NewReader("id: "+ownEventPrefix+rand.Text()+"\n\n"), resp.Body), resp.Body}
+	}{io.MultiReader(strings.NewReader("id: "+ownPrefix+rand.Text()+"\n\n"), resp.Body), resp.Body}
 }
 
 // renew replaces the lost session, unless another request already has.
