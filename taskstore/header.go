@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/segmentio/encoding/json"
@@ -82,6 +83,19 @@ type details struct {
 	Sealed []byte   `json:"sealed,omitempty"`
 }
 
+// A scratch is room to encode or decode details. Every read and write of a task needs it, so it is reused.
+type scratch struct {
+	details details
+	json    []byte
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+func (s *scratch) release() {
+	*s = scratch{json: s.json[:0]}
+	scratches.Put(s)
+}
+
 // EncodeHeader returns all of t but its Outcome, ReadAt, Locked, WentBack and Unindexed.
 func EncodeHeader(t *Task) Header {
 	retention := strconv.FormatInt(t.Retention.Milliseconds(), 10)
@@ -92,8 +106,9 @@ func EncodeHeader(t *Task) Header {
 	if t.Sealed != nil {
 		private = privateFields{}
 	}
-	// This cannot fail: the state machine lets no NaN or infinity through.
-	encoded, _ := json.Marshal(&details{
+	s := scratches.Get().(*scratch)
+	defer s.release()
+	s.details = details{
 		ReadableFrom: t.ReadableFrom, RetentionMS: json.RawMessage(retention),
 		Key: t.Key, Hidden: t.Hidden, Message: private.Message, Progress: t.Progress, Total: t.Total,
 		Attempt: t.Attempt, Crashes: t.Crashes, Rerunnable: t.Rerunnable, Promoted: t.Promoted,
@@ -104,13 +119,15 @@ func EncodeHeader(t *Task) Header {
 		CompletedElicitations: private.CompletedElicitations, Answered: t.Answered, ToolError: t.ToolError, TooOld: t.TooOld,
 		Output: t.Output, Suspended: t.Suspended, Waits: t.Waits, Signals: t.Signals, History: t.History, LimitKey: t.LimitKey, Limit: t.Limit,
 		EventsRaised: t.EventsRaised, EventsDelivered: t.EventsDelivered, EndRaised: t.EndRaised, EventFailures: t.EventFailures, EventAt: toMillis(t.EventAt),
-	})
+	}
+	// This cannot fail: the state machine lets no NaN or infinity through.
+	s.json, _ = json.Append(s.json, &s.details, json.EscapeHTML|json.SortMapKeys)
 	if t.UnknownFields != "" {
-		encoded = append(encoded[:len(encoded)-1], ","+t.UnknownFields+"}"...)
+		s.json = append(s.json[:len(s.json)-1], ","+t.UnknownFields+"}"...)
 	}
 	return Header{
 		ID: t.ID, Service: t.Service, Owner: t.Owner.String(), Tool: t.Tool, Status: string(t.Status), Node: t.Node, Revision: t.Revision,
-		CreatedAt: t.CreatedAt.UnixMilli(), UpdatedAt: t.UpdatedAt.UnixMilli(), ExpiresAt: t.ExpiresAt.UnixMilli(), Details: string(encoded),
+		CreatedAt: t.CreatedAt.UnixMilli(), UpdatedAt: t.UpdatedAt.UnixMilli(), ExpiresAt: t.ExpiresAt.UnixMilli(), Details: string(s.json),
 		RunAt: toMillis(t.RunAt),
 	}
 }
@@ -136,7 +153,11 @@ var ErrNewerSchema = errors.New("needs a newer mcptasks")
 // DecodeHeader returns the task in h, as read at the store's time now. It fails if h is
 // damaged, or with [ErrNewerSchema]. [Refused] is false for both.
 func DecodeHeader(h Header, now time.Time) (*Task, error) {
-	d, unknown, err := decodeDetails([]byte(h.Details))
+	s := scratches.Get().(*scratch)
+	defer s.release()
+	s.json = append(s.json, h.Details...)
+	d := &s.details
+	unknown, err := d.decode(s.json)
 	if d.ReadableFrom > schemaVersion {
 		return nil, fmt.Errorf("task %s has schema version %d, which %w than this one (schema version %d): upgrade it",
 			h.ID, d.ReadableFrom, ErrNewerSchema, schemaVersion)
@@ -170,25 +191,25 @@ func DecodeHeader(h Header, now time.Time) (*Task, error) {
 	}, nil
 }
 
-// decodeDetails parses once, unless there are unknown fields. It sets ReadableFrom even
+// decode parses once, unless there are unknown fields. It sets ReadableFrom even
 // with an error, since a newer version may have changed the type of another field.
-func decodeDetails(encoded []byte) (d details, unknown string, _ error) {
-	if rest, err := json.Parse(encoded, &d, json.DisallowUnknownFields|json.DontCopyRawMessage); err == nil && len(rest) == 0 {
-		return d, "", nil
+func (d *details) decode(encoded []byte) (unknown string, _ error) {
+	if rest, err := json.Parse(encoded, d, json.DisallowUnknownFields|json.DontCopyRawMessage); err == nil && len(rest) == 0 {
+		return "", nil
 	}
+	*d = details{}
 	var fields map[string]json.RawMessage
 	if err := json.Unmarshal(encoded, &fields); err != nil {
-		return details{}, "", err
+		return "", err
 	}
-	d = details{}
-	err := json.Unmarshal(encoded, &d)
+	err := json.Unmarshal(encoded, d)
 	if version, ok := fields["readableFrom"]; ok && err != nil {
-		return d, "", errors.Join(err, json.Unmarshal(version, &d.ReadableFrom))
+		return "", errors.Join(err, json.Unmarshal(version, &d.ReadableFrom))
 	}
 	for _, known := range reflect.VisibleFields(reflect.TypeFor[details]()) {
 		name, _, _ := strings.Cut(known.Tag.Get("json"), ",")
 		delete(fields, name)
 	}
 	object, _ := json.Marshal(fields) // it has just been parsed
-	return d, string(object[1 : len(object)-1]), err
+	return string(object[1 : len(object)-1]), err
 }

@@ -24,6 +24,7 @@ type Reserve struct {
 	pool     *sql.DB
 	database string // the file's path
 	pageSize int64
+	spare    int // bytes that may be written before the reserve is measured again
 }
 
 const (
@@ -32,6 +33,9 @@ const (
 	// The margin is a quarter of the database's size, within these bounds. The upper one is
 	// enough for the log to take any result while the database reuses the pages of deleted tasks.
 	minMargin, maxMargin = 2 * reserveUnit, 32 << 20
+	// Measuring the reserve takes a tenth of a small commit. So once the margin is known to be
+	// there, a small share of it may be used before the next look.
+	maxUnmeasured = minMargin / 16
 )
 
 var errNoReserve = errors.New("the disk is full, but for the room that is kept for deleting tasks")
@@ -61,9 +65,13 @@ func DiskFull(err error) bool {
 
 func margin(databaseSize int64) int64 { return min(max(databaseSize/4, minMargin), maxMargin) }
 
-// Cover enlarges the reserve for the pages that tx has added. If [DiskFull] is true of the
-// error, tx must not commit.
-func (r *Reserve) Cover(tx *sql.Tx) error {
+// Cover enlarges the reserve for the pages that tx has added by writing about that many bytes.
+// If [DiskFull] is true of the error, tx must not commit. Calls must not overlap.
+func (r *Reserve) Cover(tx *sql.Tx, written int) error {
+	if r.spare -= written; r.spare > 0 {
+		return nil
+	}
+	r.spare = 0
 	var pages int64
 	if err := tx.QueryRow(`PRAGMA page_count`).Scan(&pages); err != nil {
 		return err
@@ -74,13 +82,18 @@ func (r *Reserve) Cover(tx *sql.Tx) error {
 		return err
 	}
 	growth := pages*r.pageSize - database.Size()
-	if growth <= 0 {
-		return nil
+	if growth <= 0 { // it reuses free pages, which it may do even with no reserve
+		size, err := r.size()
+		if size >= minMargin {
+			r.spare = maxUnmeasured
+		}
+		return err
 	}
 	units := (growth+margin(database.Size()))/reserveUnit + 1 // rounded up, so that few commits have to enlarge it
 	if err = r.growTo(units*reserveUnit, database.Mode().Perm()); DiskFull(err) {
 		return fmt.Errorf("%w: %w", errNoReserve, err)
 	}
+	r.spare = maxUnmeasured
 	return err
 }
 
@@ -118,12 +131,13 @@ func (r *Reserve) shrinkTo(wanted int64) error {
 
 // WhileFull runs the transaction try, and repeats it while it finds the disk full. Before each
 // repeat it frees more of the reserve and makes a checkpoint. At the end it grows the reserve
-// back as far as it can, before another program takes that space.
+// back as far as it can, before another program takes that space. Calls must not overlap.
 func (r *Reserve) WhileFull(ctx context.Context, try func() error) error {
 	err := try()
 	if !DiskFull(err) {
 		return err
 	}
+	r.spare = 0
 	size, sizeErr := r.size()
 	database, statErr := os.Stat(r.database)
 	if sizeErr != nil || statErr != nil {

@@ -14,8 +14,9 @@ import (
 // An engine is what differs between databases. It holds no rule about tasks.
 type engine interface {
 	// commit looks up what a batch needs, calls decide, and durably writes each
-	// of its rows that is still at its base revision. It returns their IDs.
-	commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (written map[string]bool, err error)
+	// of its rows that is still at its base revision. It returns their IDs. It calls
+	// committing just before the step from which others may see those writes.
+	commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow, committing func()) (written map[string]bool, err error)
 
 	// delete removes tasks with their parts.
 	delete(ctx context.Context, ids []string) ([]deletedRow, error)

@@ -41,8 +41,8 @@ type hooked struct {
 	after func() error
 }
 
-func (h *hooked) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
-	written, err := h.engine.commit(ctx, need, decide)
+func (h *hooked) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow, committing func()) (map[string]bool, error) {
+	written, err := h.engine.commit(ctx, need, decide, committing)
 	if after := h.after; after != nil && err == nil {
 		h.after = nil
 		err = after()
@@ -72,9 +72,9 @@ func (r *Reads) query(ctx context.Context, query string, args []any, each func(*
 	return r.engine.query(ctx, query, args, each)
 }
 
-func (r *Reads) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
+func (r *Reads) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow, committing func()) (map[string]bool, error) {
 	r.LookedUp.Add(int32(len(need.ids)))
-	return r.engine.commit(ctx, need, decide)
+	return r.engine.commit(ctx, need, decide, committing)
 }
 
 // BeforeEachCommit calls do before each commit from now on.
@@ -111,9 +111,9 @@ func (e *intercepted) query(ctx context.Context, query string, args []any, each 
 	return e.engine.query(ctx, query, args, each)
 }
 
-func (e *intercepted) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
+func (e *intercepted) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow, committing func()) (map[string]bool, error) {
 	if e.beforeCommit != nil {
 		e.beforeCommit()
 	}
-	return e.engine.commit(ctx, need, decide)
+	return e.engine.commit(ctx, need, decide, committing)
 }

@@ -77,7 +77,7 @@ func (h hostTx) create(ctx context.Context, n taskstore.NewTask) (*taskstore.Tas
 		onConflict = ` ON DUPLICATE KEY UPDATE id = id`
 	}
 	r := toRow(w.Task)
-	err = h.exec(ctx, `INSERT INTO `+db.Tasks()+` (`+formatColumns(`{name}`, rowColumns...)+`) VALUES (`+formatColumns(`?`, rowColumns...)+`)`+onConflict, r.values()...)
+	err = h.exec(ctx, `INSERT INTO `+db.Tasks()+` (`+formatColumns(`{name}`, rowColumns...)+`) VALUES (`+formatColumns(`?`, rowColumns...)+`)`+onConflict, r.appendValues(nil)...)
 	if err != nil {
 		return nil, err
 	}

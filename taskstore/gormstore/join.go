@@ -37,7 +37,7 @@ func (u *updatesInFlight) remove(op *writeOp) {
 // join waits for the task's update, if it has one. It returns the task as a read would have
 // found it at the instant of that commit, or nil if the caller must read it.
 //
-// The update answers the read only if it had not been sent when the read began. One that had
+// The update answers the read only if its commit had not begun when the read did. Otherwise it
 // may be committed already, and another process may have changed or deleted the task since.
 //
 // The caller must check that the task is in its scope: a stranger's refused update can share a
@@ -52,12 +52,12 @@ func (u *updatesInFlight) join(ctx context.Context, scope taskstore.Scope, id st
 	if owner, confined := scope.Owner(); confined && owner != op.owner {
 		return nil // a wait would tell a stranger that the task exists
 	}
-	sentAlready := op.sent.Load()
+	tooLate := op.committing.Load()
 	timeout := time.NewTimer(u.maxWait)
 	defer timeout.Stop()
 	select {
 	case <-op.done:
-		if !sentAlready {
+		if !tooLate {
 			return op.committed
 		}
 	case <-timeout.C:

@@ -91,7 +91,7 @@ var (
 
 func lostMySQLRace(err error) bool { return err != nil && mysqlRace.MatchString(err.Error()) }
 
-func (m *mysql) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
+func (m *mysql) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow, committing func()) (map[string]bool, error) {
 	snap, err := m.lookUp(ctx, need)
 	if err != nil {
 		return nil, err
@@ -109,6 +109,7 @@ func (m *mysql) commit(ctx context.Context, need lookups, decide func(*snapshot)
 		for _, r := range free {
 			written[r.Task.ID] = true
 		}
+		defer committing()
 		return m.write(tx, free)
 	})
 	if lostMySQLRace(err) && hasNewKey(rows) {
@@ -202,7 +203,7 @@ func (m *mysql) write(tx *mysqlTx, rows []*pendingRow) error {
 		if pending.Outcome != nil {
 			outcome = tx.payload(pending.Outcome)
 		}
-		statement.add(r.values(outcome)...)
+		statement.add(append(r.appendValues(nil), outcome)...)
 		for name, data := range pending.Parts {
 			parts.add(r.ID, name, tx.payload(data))
 		}

@@ -176,7 +176,7 @@ func (p *postgres) partsByKey(keys []partKey) (string, []any) {
 // read them all, each time, until the next vacuum.
 func (*postgres) sparseLimit(n string) string { return ` LIMIT (SELECT ` + n + `::bigint)` }
 
-func (p *postgres) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
+func (p *postgres) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow, committing func()) (map[string]bool, error) {
 	snap := &snapshot{unfinished: make(map[account]int, len(need.accounts))}
 	if !need.mayAssumeCounts {
 		err := p.lookUp(ctx, need, snap)
@@ -191,6 +191,7 @@ func (p *postgres) commit(ctx context.Context, need lookups, decide func(*snapsh
 	if len(rows) == 0 {
 		return nil, nil
 	}
+	committing()
 	written, err := p.write(ctx, need, snap, rows)
 	if sqlState(err) == lockTimeout && hasNewKey(rows) {
 		return nil, errKeyLocked

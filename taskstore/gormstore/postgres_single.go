@@ -44,12 +44,12 @@ func (s singleShape) statement(p *postgres) string {
 func (p *postgres) writeSingle(ctx context.Context, need lookups, decided *snapshot, pending *pendingRow) (written bool, err error) {
 	r := toRow(pending.Task)
 	s := singleShape{insert: pending.base == 0, part: len(pending.Parts) > 0}
-	var args []any
+	args := make([]any, 0, len(rowColumns)+8)
 	if s.insert {
 		s.checkQuota, s.skipTaken = need.mayAssumeCounts, need.mayCollide
-		args = r.values(orNull(pending.Outcome))
+		args = append(r.appendValues(args), orNull(pending.Outcome))
 	} else {
-		args = r.changingValues(orNull(pending.Outcome), r.ID, pending.base, pending.baseAt)
+		args = append(r.appendChanging(args), orNull(pending.Outcome), r.ID, pending.base, pending.baseAt)
 	}
 	if s.checkQuota {
 		acct := account{r.Service, r.Owner}

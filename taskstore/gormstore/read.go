@@ -26,6 +26,7 @@ type readOp struct {
 	header   header             // decoded by the caller, which leaves the batcher free
 	payloads map[string]payload // by part name
 	outcome  payload
+	answered bool
 }
 
 // A payload is a stored value's length, and the value unless it is large.
@@ -174,9 +175,11 @@ func serve(ctx context.Context, ops []*readOp, read func(context.Context, []*rea
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
+	answered := func(op *readOp) bool { return op.answered }
 	err := read(ctx, ops)
-	if err != nil && ctx.Err() == nil {
+	if ops = slices.DeleteFunc(ops, answered); err != nil && ctx.Err() == nil && len(ops) > 0 {
 		err = read(ctx, ops) // the pool has dropped a dead connection by now
+		ops = slices.DeleteFunc(ops, answered)
 	}
 	for _, op := range ops {
 		op.finish(err)
@@ -195,7 +198,8 @@ func (s *Store) readTasks(ctx context.Context, ops []*readOp) error {
 	h := newHeaderScanner(&outcome.length, &outcome.data)
 	return s.scanByID(ctx, h, ", "+payloadColumns("t.outcome"), ids, func() error {
 		for op := byID[h.ID]; op != nil; op = op.sameTask {
-			op.header, op.outcome = h.header, outcome
+			op.header, op.outcome, op.answered = h.header, outcome, true
+			op.finish(nil) // at once, so that its caller decodes it while the other rows are read
 		}
 		return nil
 	})

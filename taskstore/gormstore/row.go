@@ -42,17 +42,17 @@ func formatColumns(pattern string, columns ...string) string {
 	return strings.Join(list, ", ")
 }
 
-// values are those of rowColumns.
-func (r *row) values(more ...any) []any {
-	return append([]any{r.ID, r.Service, r.Owner, r.Tool, orNull(r.dedupeKey), r.CreatedAt}, r.changingValues(more...)...)
+// appendValues appends those of rowColumns.
+func (r *row) appendValues(args []any) []any {
+	return r.appendChanging(append(args, r.ID, r.Service, r.Owner, r.Tool, orNull(r.dedupeKey), r.CreatedAt))
 }
 
-// changingValues are those of changingColumns.
-func (r *row) changingValues(more ...any) []any {
-	return append([]any{
+// appendChanging appends the values of changingColumns.
+func (r *row) appendChanging(args []any) []any {
+	return append(args,
 		r.Status, orNull(r.Node), orNull(r.activeOwner), orNull(r.queuedTool), orNull(r.ending), r.Details,
 		r.Revision, r.RunAt, r.UpdatedAt, r.ExpiresAt, timeOrNull(r.dueAt), timeOrNull(r.finishedAt), timeOrNull(r.eventAt),
-	}, more...)
+	)
 }
 
 // orNull returns nil for an empty value. Drivers differ on a nil slice.

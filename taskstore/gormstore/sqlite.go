@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -216,7 +215,7 @@ func raisePragma(conn *sql.Conn, name string, least int) (restore func(), err er
 	return func() { _ = set(was) }, set(least) // failing to restore leaves it safer
 }
 
-func (s *sqlite) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow) (map[string]bool, error) {
+func (s *sqlite) commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow, committing func()) (map[string]bool, error) {
 	var written map[string]bool
 	err := s.transact(ctx, func(tx *sql.Tx) error {
 		snap, err := s.lookUp(tx, need)
@@ -226,13 +225,14 @@ func (s *sqlite) commit(ctx context.Context, need lookups, decide func(*snapshot
 		rows := decide(snap)
 		written = make(map[string]bool, len(rows))
 		insert, update, putPart := tx.Stmt(s.insert), tx.Stmt(s.update), tx.Stmt(s.putPart)
+		args := make([]any, 0, len(rowColumns)+1) // reused for each row
 		for _, pending := range rows {
 			r := toRow(pending.Task)
 			var result sql.Result
 			if pending.base == 0 {
-				result, err = insert.Exec(r.values(pending.Outcome)...)
+				result, err = insert.Exec(append(r.appendValues(args), pending.Outcome)...)
 			} else {
-				result, err = update.Exec(r.changingValues(pending.Outcome, r.ID, pending.base, pending.baseAt)...)
+				result, err = update.Exec(append(r.appendChanging(args), pending.Outcome, r.ID, pending.base, pending.baseAt)...)
 			}
 			if err != nil {
 				return err
@@ -249,6 +249,7 @@ func (s *sqlite) commit(ctx context.Context, need lookups, decide func(*snapshot
 			}
 			written[r.ID] = true
 		}
+		defer committing()
 		return s.coverPayloads(tx, rows)
 	})
 	return written, err
@@ -258,10 +259,18 @@ func (s *sqlite) commit(ctx context.Context, need lookups, decide func(*snapshot
 // has no room for that. One that only changes headers may use up the reserve, since a task has
 // to end before it can be deleted.
 func (s *sqlite) coverPayloads(tx *sql.Tx, rows []*pendingRow) error {
-	if !slices.ContainsFunc(rows, func(r *pendingRow) bool { return len(r.Parts)+len(r.Outcome) > 0 }) {
+	const perRow = 1 << 10 // a usual header, with its index entries
+	bytes, hasPayload := 0, false
+	for _, r := range rows {
+		bytes, hasPayload = bytes+perRow+len(r.Outcome), hasPayload || len(r.Parts)+len(r.Outcome) > 0
+		for _, data := range r.Parts {
+			bytes += len(data)
+		}
+	}
+	if !hasPayload {
 		return nil
 	}
-	err := s.reserve.Cover(tx)
+	err := s.reserve.Cover(tx, bytes)
 	if err == nil || sqldb.DiskFull(err) {
 		return err
 	}

@@ -29,8 +29,8 @@ type writeOp struct {
 	row     *pendingRow // whose commit the result or refusal depends on
 
 	// For the reads that join it.
-	sent      atomic.Bool     // some try may have reached the database
-	committed *taskstore.Task // see [Store.asRead]
+	committing atomic.Bool     // some try may have been committed
+	committed  *taskstore.Task // see [Store.asRead]
 
 	cached      bool // this try used a cached header, and did not read the row
 	conflicts   int
@@ -146,6 +146,10 @@ func (s *Store) tryCommit(ctx context.Context, ops []*writeOp) error {
 		snap.cached = cached
 		rows = decide(ops, snap, s.keys)
 		return rows
+	}, func() {
+		for _, op := range ops {
+			op.committing.Store(true)
+		}
 	})
 	if errors.Is(err, errKeyLocked) {
 		return err
@@ -259,7 +263,6 @@ func decide(ops []*writeOp, snap *snapshot, keys *taskstore.Keyring) []*pendingR
 		d.add(&pendingRow{base: t.Revision, baseAt: t.UpdatedAt.UnixMilli(), Write: taskstore.Write{Task: t}})
 	}
 	for _, op := range ops {
-		op.sent.Store(true)
 		op.result, op.row, op.refusal = nil, nil, nil
 		var r *pendingRow
 		switch {
