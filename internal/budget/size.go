@@ -36,9 +36,9 @@ func (e *estimate) add(v reflect.Value, depth int) {
 			}
 		}
 	case reflect.Map:
-		for key, value := range v.Seq2() {
-			e.add(key, depth+1)
-			e.add(value, depth+1)
+		for entry := v.MapRange(); entry.Next(); {
+			e.add(entry.Key(), depth+1)
+			e.add(entry.Value(), depth+1)
 		}
 	case reflect.Slice, reflect.Array:
 		if v.Type().Elem().Kind() == reflect.Uint8 {

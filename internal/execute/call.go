@@ -133,9 +133,12 @@ func copyRequest(req *mcp.CallToolRequest) *mcp.CallToolRequest {
 //
 // A task is not subject to that middleware's deadline. If the middleware gave up
 // on the handler, the handler's result goes through it again once there is one.
-func (c *call) throughMiddleware(ctx context.Context, req *mcp.CallToolRequest) (mcp.Result, error) {
+func (c *call) throughMiddleware(ctx context.Context, chain mcp.MethodHandler, req *mcp.CallToolRequest) (mcp.Result, error) {
 	ctx = context.WithValue(ctx, callKey, c)
-	chain, again := shim.Chain(c.tool.server.MCP), copyRequest(req) // middleware may change the first in place
+	again := req
+	if shim.HasHostMiddleware(chain) {
+		again = copyRequest(req) // it may change the first in place
+	}
 	res, err := chain(ctx, wire.MethodCallTool, req)
 
 	inv := c.cutShort(res, err)

@@ -23,7 +23,7 @@ func (x *Executor) HostCall(ctx context.Context, caller Caller, name string, arg
 	}
 	extra := &mcp.RequestExtra{Header: http.Header{}, TokenInfo: &auth.TokenInfo{UserID: caller.UserID, Scopes: caller.Scopes}}
 	return &Call{
-		Request: Request{Values: shim.WithTokenInfo(ctx, extra.TokenInfo), Extra: extra, Server: tool.server, Caller: caller},
+		Request: Request{Values: shim.WithTokenInfo(ctx, extra.TokenInfo), Extra: SaveExtra(extra), Server: tool.server, Caller: caller},
 		Tool:    tool, Params: &mcp.CallToolParamsRaw{Name: name, Arguments: arguments},
 		Storage: Storage{Mode: Queued}, Retention: tool.Retention,
 		Client: Client{Extra: extra, Gone: ctx},

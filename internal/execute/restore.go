@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"net/http"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/auth"
@@ -54,11 +52,11 @@ func (c *call) restore(ctx context.Context, stored *record.Call, req *mcp.CallTo
 
 // knownExtra returns a copy, which Restore may change.
 func (c *call) knownExtra(stored *record.Call) *mcp.RequestExtra {
-	var lent *mcp.RequestExtra
+	var lent *SavedExtra
 	if c.request != nil {
 		lent = c.request.Extra
 	}
-	extra := CopyExtra(lent)
+	extra := lent.copy()
 	if lent == nil && stored.HasToken {
 		extra.TokenInfo = &auth.TokenInfo{UserID: string(stored.TokenUser), Scopes: stored.TokenScopes}
 	}
@@ -67,23 +65,6 @@ func (c *call) knownExtra(stored *record.Call) *mcp.RequestExtra {
 		extra.Header.Set(wire.HeaderName, c.tool.Name)
 	}
 	return extra
-}
-
-// CopyExtra copies the headers and token of extra, which may be nil. It leaves out the
-// request's stream, which a run may outlast.
-func CopyExtra(extra *mcp.RequestExtra) *mcp.RequestExtra {
-	copied := &mcp.RequestExtra{CloseSSEStream: func(mcp.CloseSSEStreamArgs) {}}
-	if extra != nil {
-		copied.Header = extra.Header.Clone()
-	}
-	if copied.Header == nil {
-		copied.Header = http.Header{}
-	}
-	if extra != nil && extra.TokenInfo != nil {
-		copied.TokenInfo = new(*extra.TokenInfo)
-		copied.TokenInfo.Extra = maps.Clone(extra.TokenInfo.Extra)
-	}
-	return copied
 }
 
 // restoreFailures counts the errors in a row from Restore, for one task on this node.

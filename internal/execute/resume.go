@@ -7,7 +7,6 @@ import (
 
 	"github.com/mcptasks/mcptasks/internal/record"
 	"github.com/mcptasks/mcptasks/internal/runner"
-	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -15,8 +14,8 @@ import (
 // if it is the call's first, follows a wait for a slot or a pause on the same node, or
 // follows the last answer to a parked task.
 type Request struct {
-	Values    context.Context   // only for its values
-	Extra     *mcp.RequestExtra // as it was before the host's receiving middleware, and never changed
+	Values    context.Context // only for its values
+	Extra     *SavedExtra     // as it was before the host's receiving middleware
 	Server    *Server
 	SessionID string
 	Caller    Caller
@@ -77,7 +76,7 @@ func (r resumption) prepare(ctx context.Context, t *taskstore.Task, encoded []by
 
 // execute runs a task from the store, through Restore and all of the host's middleware.
 func (r resumption) execute(c *call, stored *record.Call) {
-	c.client, c.unreachable = stored.DescribeClient(), stored.Unreachable
+	c.client, c.unreachable = stored.DescribeClient(nil), stored.Unreachable
 	// The values given to Start are for Restore, or stand in for a request. A run that only
 	// had to wait must not see more than one that did not.
 	ctx := c.run.Context()
@@ -99,7 +98,7 @@ func (r resumption) execute(c *call, stored *record.Call) {
 		if restoreErr = err; err != nil {
 			return nil, errNotRestored
 		}
-		return c.throughMiddleware(restored, req)
+		return c.throughMiddleware(restored, c.chainFor(req), req)
 	}, func(out reply) {
 		if restoreErr != nil {
 			r.afterRestoreError(c, restoreErr)
@@ -119,10 +118,5 @@ func (c *call) rebuildRequest(stored *record.Call) (*mcp.CallToolRequest, error)
 	} else if err := c.loadParkedRound(req.Params); err != nil {
 		return nil, err
 	}
-	sessionID := ""
-	if c.request != nil {
-		sessionID = c.request.SessionID
-	}
-	req.Session = c.detach(sessionID, wire.ExtensionVersion, c.client)
 	return req, nil
 }

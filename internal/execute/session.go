@@ -42,13 +42,26 @@ func (d *detachedSessions) assign(session mcp.Session, c *call) {
 	}
 }
 
+// chainFor returns the server's middleware, and gives req a session for it unless it has one.
+func (c *call) chainFor(req *mcp.CallToolRequest) mcp.MethodHandler {
+	chain := shim.Chain(c.tool.server.MCP)
+	switch {
+	case req.Session != nil:
+	case shim.HasHostMiddleware(chain) || c.tool.When != nil || c.tool.LimitKey != nil:
+		req.Session = c.detach(wire.ExtensionVersion, c.client)
+	default:
+		req.Session = c.tool.server.unseenSession()
+	}
+	return chain
+}
+
 // handlerRequest is req with the handler's session.
 func (c *call) handlerRequest(req *mcp.CallToolRequest) *mcp.CallToolRequest {
 	if c.live != nil && c.live.direct {
 		return req
 	}
 	own := copyRequest(req)
-	own.Session = c.handlerSession(req.Session.ID())
+	own.Session = c.handlerSession()
 	// Handlers report progress only if there is a token, and a task always wants it.
 	if req.Params.GetProgressToken() == nil && !c.is(IfNeeded) {
 		own.Params.Meta = wire.WithMeta(req.Params.Meta, "progressToken", "task")
@@ -56,7 +69,7 @@ func (c *call) handlerRequest(req *mcp.CallToolRequest) *mcp.CallToolRequest {
 	return own
 }
 
-func (c *call) handlerSession(id string) *mcp.ServerSession {
+func (c *call) handlerSession() *mcp.ServerSession {
 	c.detaching.Do(func() {
 		client := c.client
 		if c.unreachable {
@@ -66,13 +79,17 @@ func (c *call) handlerSession(id string) *mcp.ServerSession {
 				Form: new(mcp.FormElicitationCapabilities), URL: new(mcp.URLElicitationCapabilities),
 			}}
 		}
-		c.session = c.detach(id, wire.LegacyVersion, client) // on which the SDK allows blocking questions
+		c.session = c.detach(wire.LegacyVersion, client) // on which the SDK allows blocking questions
 	})
 	return c.session
 }
 
 // detach returns a session whose messages come to this call, until it finishes.
-func (c *call) detach(id, version string, client *mcp.InitializeParams) *mcp.ServerSession {
+func (c *call) detach(version string, client *mcp.InitializeParams) *mcp.ServerSession {
+	id := ""
+	if c.request != nil {
+		id = c.request.SessionID
+	}
 	session := shim.Detach(c.tool.server.MCP, id, version, client)
 	c.mu.Lock()
 	defer c.mu.Unlock()

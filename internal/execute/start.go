@@ -14,7 +14,6 @@ import (
 	"github.com/mcptasks/mcptasks/internal/budget"
 	"github.com/mcptasks/mcptasks/internal/record"
 	"github.com/mcptasks/mcptasks/internal/runner"
-	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -53,6 +52,8 @@ type Client struct {
 	Unreachable bool
 	// Described is what it said of itself, unless the call's _meta has that.
 	Described *mcp.InitializeParams
+	// Decoded, if set, is what the SDK has made of that _meta, which then need not be decoded again.
+	Decoded *mcp.InitializeParams
 	// Gone ends once no reply could reach it.
 	Gone context.Context
 }
@@ -99,7 +100,7 @@ func (x *Executor) Start(ctx context.Context, in *Call) (Started, error) {
 	recorded := x.recordOf(in) // kept only until it is stored
 	c := &call{
 		x: x, tool: in.Tool, caller: in.Caller, request: new(in.Request), live: l,
-		client: recorded.DescribeClient(), unreachable: in.Client.Unreachable,
+		client: recorded.DescribeClient(in.Client.Decoded), unreachable: in.Client.Unreachable,
 	}
 	tool := in.Tool.Tool
 	tool.Suspends = tool.Suspends && !l.direct // its rounds are kept only in memory
@@ -113,14 +114,12 @@ func (x *Executor) Start(ctx context.Context, in *Call) (Started, error) {
 	}
 
 	req := &mcp.CallToolRequest{Session: in.Client.MiddlewareSession, Params: in.Params, Extra: in.Client.Extra, ID: in.ID}
-	if req.Session == nil {
-		req.Session = c.detach(in.SessionID, wire.ExtensionVersion, c.client)
-	}
+	chain := c.chainFor(req)
 	if in.Storage.Mode == AtOnce || in.Storage.Mode == AfterDelay {
-		c.handlerSession(in.SessionID) // made here, so that the run's goroutine does not grow its stack for it
+		c.handlerSession() // made here, so that the run's goroutine does not grow its stack for it
 	}
 	runCtx := c.startSpan(c.withValues(in.Values), recorded.Trace)
-	go c.guard(func() (mcp.Result, error) { return c.throughMiddleware(runCtx, req) }, func(r reply) {
+	go c.guard(func() (mcp.Result, error) { return c.throughMiddleware(runCtx, chain, req) }, func(r reply) {
 		if r = c.promoteForReply(r); !c.run.Seal() {
 			l.reply <- r
 		}
@@ -150,8 +149,8 @@ func (x *Executor) recordOf(in *Call) *record.Call {
 		Submitted: in.Storage.Mode == Queued, Trace: callerTrace(in.Values, p.Meta),
 		Client: in.Client.Described, Unreachable: in.Client.Unreachable, Limits: x.Limits,
 	}
-	if in.Extra != nil && in.Extra.TokenInfo != nil {
-		token := in.Extra.TokenInfo
+	if in.Extra != nil && in.Extra.token != nil {
+		token := in.Extra.token
 		r.HasToken, r.TokenUser, r.TokenScopes = true, []byte(token.UserID), token.Scopes
 	}
 	return r

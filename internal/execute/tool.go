@@ -11,6 +11,7 @@ import (
 
 	"github.com/mcptasks/mcptasks/internal/runner"
 	shim "github.com/mcptasks/mcptasks/internal/sdkshim/server"
+	"github.com/mcptasks/mcptasks/internal/wire"
 )
 
 // A Server is one of the host's servers, with its task tools.
@@ -19,11 +20,17 @@ type Server struct {
 	x         *Executor
 	tools     sync.Map    // name to *Tool
 	resumable atomic.Bool // a stored task can find it, or one like it
+
+	// unseenSession serves every request whose session no code of the host's will see.
+	unseenSession func() *mcp.ServerSession
 }
 
 // NewServer takes over what runs send on server's sessions. Call it once for each.
 func (x *Executor) NewServer(server *mcp.Server) *Server {
 	s := &Server{MCP: server, x: x}
+	s.unseenSession = sync.OnceValue(func() *mcp.ServerSession {
+		return shim.Detach(server, "", wire.ExtensionVersion, new(mcp.InitializeParams))
+	})
 	server.AddSendingMiddleware(x.interceptSending)
 	return s
 }

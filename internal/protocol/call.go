@@ -55,7 +55,7 @@ func (q *request) callTool(ctx context.Context, tool *execute.Tool, req *mcp.Cal
 // encode is left for the SDK to report.
 func (q *request) encodeAhead(res mcp.Result) mcp.Result {
 	result, _ := res.(*mcp.CallToolResult)
-	if !q.conn.local || result == nil || execute.AsksForInput(result) {
+	if result == nil || execute.AsksForInput(result) {
 		return res
 	}
 	encoded, err := record.EncodeResult(result)
@@ -75,11 +75,14 @@ func (q *request) newCall(p plan, tool *execute.Tool, req *mcp.CallToolRequest) 
 		},
 	}
 	call.Client.MiddlewareSession = q.middlewareSession(p, call.Client.Described)
+	if q.generation.modern() && q.conn.isOneRequest() {
+		call.Client.Decoded = q.session.InitializeParams()
+	}
 	if !p.hasTasks() {
 		return call, nil
 	}
-	if req.Extra != nil { // without the stream, which a task outlasts
-		call.Client.Extra = &mcp.RequestExtra{TokenInfo: req.Extra.TokenInfo, Header: req.Extra.Header, CloseSSEStream: q.extra.CloseSSEStream}
+	if req.Extra != nil {
+		call.Client.Extra = execute.WithoutStream(req.Extra) // which a task outlasts
 	}
 	if value := req.Params.Meta[wire.MetaIdempotencyKey]; value != nil {
 		key, _ := value.(string)

@@ -109,6 +109,9 @@ func (c *connection) into(ctx context.Context) context.Context {
 	return context.WithValue(ctx, connectionKey, c)
 }
 
+// isOneRequest reports whether the connection is a request on stateless HTTP.
+func (c *connection) isOneRequest() bool { return !c.local && c.stateful == nil }
+
 // reaches reports whether the server can send the client of an earlier protocol
 // its own requests.
 func (c *connection) reaches(session *mcp.ServerSession) bool {

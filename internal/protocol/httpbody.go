@@ -51,7 +51,8 @@ func (h *httpHandler) readBody(w http.ResponseWriter, r *http.Request, arrived *
 			return nil, h.refuseAsBusy(w, "1", io.MultiReader(bytes.NewReader(body), source))
 		}
 		whole := bytes.NewBuffer(body)
-		whole.Grow(int(min(r.ContentLength, limit)) + bytes.MinRead) // so that a declared length is read with no copy
+		// A declared length is read with no copy, but is not believed past the default limit.
+		whole.Grow(int(min(r.ContentLength, limit, int64(h.maxMessageBytes()))) + bytes.MinRead)
 		_, err = whole.ReadFrom(watchedReader{source, sender})
 		body = whole.Bytes()
 		arrived.body.Charge(len(body))

@@ -103,7 +103,7 @@ func (q *request) questionRound(ctx context.Context, t *taskstore.Task) (*mcp.Ca
 		return nil, err
 	}
 	// This request may not come from the client that the questions were checked against.
-	client := shim.ClientOf(q.meta).Capabilities
+	client := shim.ClientOf(q.meta, nil).Capabilities
 	round := emptyRound(t)
 	if round.InputRequests, err = wire.DecodeQuestions(stored); err != nil {
 		return nil, err

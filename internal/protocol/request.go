@@ -25,7 +25,7 @@ type request struct {
 
 	// As they were before the host's receiving middleware, through which a run passes itself.
 	values context.Context
-	extra  *mcp.RequestExtra
+	extra  *execute.SavedExtra
 
 	rejoining bool // it is the retry of a call, from a client without tasks
 	hidden    bool // it reaches the owner's hidden tasks, and no others
@@ -55,10 +55,12 @@ func requestOn(ctx context.Context, session *mcp.ServerSession) *request {
 // with it all that says who is calling.
 func (c *connection) request(ctx context.Context, s *Server, method string, req mcp.Request, next mcp.MethodHandler) *request {
 	q := &request{Server: s, arrival: &c.base, conn: c, session: req.GetSession().(*mcp.ServerSession), next: next, values: ctx}
-	if arrived, ok := c.arrivals.LoadAndDelete(req.GetID()); ok {
-		q.arrival = arrived.(*arrival)
-	} else if c.stateful != nil {
-		return nil
+	if !c.isOneRequest() {
+		if arrived, ok := c.arrivals.LoadAndDelete(req.GetID()); ok {
+			q.arrival = arrived.(*arrival)
+		} else if c.stateful != nil {
+			return nil
+		}
 	}
 	if mcp.HasParams(req) {
 		q.meta = req.GetParams().GetMeta()
@@ -75,7 +77,7 @@ func (c *connection) request(ctx context.Context, s *Server, method string, req 
 	}
 	// A run may keep extra, so it is copied. A poll on 2026-07-28, the commonest request, never starts one.
 	if extra := req.GetExtra(); extra != nil && (method != wire.MethodGet || !q.generation.modern()) {
-		q.extra = execute.CopyExtra(extra)
+		q.extra = execute.SaveExtra(extra)
 	}
 	return q
 }

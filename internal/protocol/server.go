@@ -95,7 +95,7 @@ func (s *Server) intercept(ctx context.Context, method string, req mcp.Request, 
 	res, err := q.withinBudget(ctx, method, func() (mcp.Result, error) {
 		return q.serve(context.WithValue(ctx, requestKey, q), method, req)
 	})
-	if call, ok := req.(*mcp.CallToolRequest); ok && err == nil && s.Tools.Tool(call.Params.Name) != nil {
+	if call, ok := req.(*mcp.CallToolRequest); ok && err == nil && conn.local && s.Tools.Tool(call.Params.Name) != nil {
 		res = q.encodeAhead(res)
 	}
 	if err == nil && !q.kept && !conn.mayBatch() {

@@ -120,15 +120,15 @@ func Arguments(stored []byte) json.RawMessage {
 }
 
 // DescribeClient returns what a session would say of the client that made the call.
-// Its capabilities are never nil.
-func (c *Call) DescribeClient() *mcp.InitializeParams {
+// Its capabilities are never nil. decoded is as for [shim.ClientOf].
+func (c *Call) DescribeClient(decoded *mcp.InitializeParams) *mcp.InitializeParams {
 	client := c.Client
 	switch {
 	case client != nil:
 	case c.Submitted:
 		client = hostAsClient()
 	default:
-		client = shim.ClientOf(c.Meta)
+		client = shim.ClientOf(c.Meta, decoded)
 	}
 	if client.Capabilities == nil {
 		client = &mcp.InitializeParams{ProtocolVersion: client.ProtocolVersion, Capabilities: new(mcp.ClientCapabilities), ClientInfo: client.ClientInfo}

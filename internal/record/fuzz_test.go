@@ -20,7 +20,7 @@ var rewriters = map[string]func(stored []byte) ([]byte, error){
 		if err != nil {
 			return nil, nil
 		}
-		if call.DescribeClient().Capabilities == nil {
+		if call.DescribeClient(nil).Capabilities == nil {
 			return nil, errors.New("the client has no capabilities")
 		}
 		call.Limits.Input, call.Value = math.MaxInt, call.Value[:min(len(call.Value), 1024)] // only encoding has limits

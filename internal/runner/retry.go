@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"time"
 
@@ -22,9 +23,17 @@ var storeBackoff = backoff.Policy{First: 20 * time.Millisecond, Max: time.Second
 // RetryStore repeats a store call until the store decides or ctx ends, so that an outage is
 // waited out. It returns the last error.
 func RetryStore[T any](ctx context.Context, try func() (T, error)) (T, error) {
-	for failures := 0; ; failures++ {
+	return retryWithin(ctx, math.MaxInt64, try)
+}
+
+// retryWithin is RetryStore, but begins no try later than limit after the first.
+func retryWithin[T any](ctx context.Context, limit time.Duration, try func() (T, error)) (T, error) {
+	for failures, began := 0, time.Now(); ; failures++ {
 		result, err := try()
-		if _, final := errors.AsType[permanent](err); err == nil || final || taskstore.Refused(err) || !chans.Sleep(ctx, storeBackoff.Jittered(failures)) {
+		if _, final := errors.AsType[permanent](err); err == nil || final || taskstore.Refused(err) {
+			return result, err
+		}
+		if pause := storeBackoff.Jittered(failures); time.Since(began)+pause > limit || !chans.Sleep(ctx, pause) {
 			return result, err
 		}
 	}
@@ -59,9 +68,7 @@ func persist[T any](ctx context.Context, r *Runner, try func(context.Context) (T
 // retryBriefly is for a write that a client is waiting on. One that failed may have been
 // committed, and only repeating it tells.
 func retryBriefly[T any](ctx context.Context, try func() (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond) // for the pauses; try has its own
-	defer cancel()
-	return RetryStore(ctx, try)
+	return retryWithin(ctx, 250*time.Millisecond, try)
 }
 
 // each calls do for all items at once, so that their writes share commits.

@@ -104,7 +104,7 @@ func (o *Outside) Elicit(ctx context.Context, params *mcp.ElicitParams) (*mcp.El
 	if err != nil {
 		return nil, err
 	}
-	question, err := execute.EncodeQuestion(params, call.DescribeClient().Capabilities, call.Unreachable, call.Limits.Input)
+	question, err := execute.EncodeQuestion(params, call.DescribeClient(nil).Capabilities, call.Unreachable, call.Limits.Input)
 	if err != nil {
 		return nil, err
 	}

@@ -21,7 +21,13 @@ type TaskCore struct {
 type Timestamp string
 
 // At returns t in UTC, to the millisecond.
-func At(t time.Time) Timestamp { return Timestamp(t.UTC().Format("2006-01-02T15:04:05.000Z")) }
+func At(t time.Time) Timestamp {
+	// Package time is much quicker at its own layouts. This one drops trailing zeros, so the time
+	// is given a fourth decimal, which is then cut off.
+	var room [32]byte
+	text := t.UTC().Truncate(time.Millisecond).Add(time.Millisecond/10).AppendFormat(room[:0], time.RFC3339Nano)
+	return Timestamp(append(text[:len(text)-len("1Z")], 'Z'))
+}
 
 // Task is a task on the extension, as a server writes it.
 type Task struct {

@@ -1,9 +1,7 @@
 package gormstore
 
 import (
-	"hash/maphash"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -13,29 +11,33 @@ import (
 // last saw it. If it is not, the write's compare-and-swap fails, and the write is redone
 // on what is stored. A write that a cached header would refuse is redone likewise.
 type headerCache struct {
-	slots [4096]atomic.Pointer[taskstore.Task] // by hash of the ID; a collision evicts
+	mu   sync.Mutex
+	byID map[string]*taskstore.Task
 }
 
-var cacheSeed = maphash.MakeSeed()
-
-func (c *headerCache) slot(id string) *atomic.Pointer[taskstore.Task] {
-	return &c.slots[maphash.String(cacheSeed, id)%uint64(len(c.slots))]
-}
+const maxCachedHeaders = 4096
 
 // put caches a header that is, or just was, stored.
 func (c *headerCache) put(t *taskstore.Task) {
-	if slot := c.slot(t.ID); !t.Finished() {
-		slot.Store(t)
-	} else if old := slot.Load(); old != nil && old.ID == t.ID {
-		slot.CompareAndSwap(old, nil)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if t.Finished() {
+		delete(c.byID, t.ID)
+		return
 	}
+	if c.byID[t.ID] == nil && len(c.byID) == maxCachedHeaders {
+		for id := range c.byID { // at random
+			delete(c.byID, id)
+			break
+		}
+	}
+	c.byID[t.ID] = t
 }
 
 func (c *headerCache) get(id string) *taskstore.Task {
-	if t := c.slot(id).Load(); t != nil && t.ID == id {
-		return t
-	}
-	return nil
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.byID[id]
 }
 
 // rememberRead keeps the header and the time that a query sent at asked has returned.

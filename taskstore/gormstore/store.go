@@ -96,6 +96,7 @@ func New(db *gorm.DB, opts *Options) (*Store, error) {
 	s := &Store{db: pool, keys: keys, skips: newSkipLog(opts), loads: newTurns[taskstore.Owner](), queries: newTurns[taskstore.Scope]()}
 	s.writes = batcher[*writeOp]{run: measured(opts.MeterProvider, "write", s.commitBatch)}
 	s.updating = updatesInFlight{maxWait: maxJoinWait, byID: map[string]*writeOp{}}
+	s.cache.byID = map[string]*taskstore.Task{}
 	s.updates = batcher[*writeOp]{run: s.writes.run}
 	s.reads = batcher[*readOp]{run: measured(opts.MeterProvider, "read", s.readBatch)}
 	s.notifier = taskstore.NewNotifier(s.changes,

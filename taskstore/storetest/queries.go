@@ -168,7 +168,7 @@ func checkNodes(s *suite) {
 
 	safe, left, unknown := heldBy(live.ID), heldBy(ended.ID), heldBy(s.node("LIVE"))
 	s.update(heldBy(live.ID), taskstore.Cancel{})
-	now := s.create(queued).ReadAt
+	now := s.get(s.create(queued)).ReadAt // the time of a write may be a little behind the store's clock
 	abandoned := func(asOf time.Time) []*task { return byID(s.list(s.all, taskstore.Abandoned{AsOf: asOf}, 10)...) }
 	equal(s, "Leased", s.list(s.all, taskstore.Leased{Node: live.ID}, 10), []*task{safe})
 	equal(s, "Leased to no node", s.list(s.all, taskstore.Leased{}, 10), nil)

@@ -56,18 +56,38 @@ func sdkIs(version string) bool {
 	return strings.Contains(file, sdkModule+"@"+version+"/")
 }
 
+// A scratch is room for a usual envelope or response. It is reused, since a server that is
+// polled would otherwise spend much of its time collecting garbage.
+type scratch [2 << 10]byte
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+func takeScratch() *scratch { return scratches.Get().(*scratch) }
+
+func (s *scratch) release() { scratches.Put(s) }
+
 // A Stateless is the SDK's stateless handler, with direct dispatch of requests about tasks and
 // of calls of task tools. Its servers must have an [Outermost] interceptor.
 type Stateless struct {
 	sdk       http.Handler
 	opts      mcp.StreamableHTTPOptions
 	getServer func(*http.Request) *mcp.Server
-	taskTool  func(server *mcp.Server, name string) *Registration
+	tools     TaskTools
 
 	mu sync.RWMutex
 	// Each envelope is also stored under a nil server. That entry shows, before the server is
 	// known, that the request passes the checks which the SDK makes ahead of calling getServer.
 	served map[servedKey]*precedent
+}
+
+// TaskTools tells direct dispatch about a server's task tools.
+type TaskTools interface {
+	// Registration returns nil unless the server now has a task tool of that name.
+	Registration(server *mcp.Server, name string) *Registration
+	// NeedsSession reports whether a call of that tool, with those protocol keys in its _meta, may
+	// send on its request's session or show it to the host's code, apart from middleware. If not,
+	// the call must copy its _meta before the host's code gets that.
+	NeedsSession(server *mcp.Server, name string, meta mcp.Meta) bool
 }
 
 type servedKey struct {
@@ -82,16 +102,17 @@ type precedent struct {
 	tool   uint64   // the serial number of the registration that was called, if any
 	server *serverInfo
 
+	needsSession bool // even if the host has no middleware
+
 	// unseen has closed sessions to reuse for requests that no code of the host's will see. A
 	// session keeps its server in memory, so they are in a pool, which the garbage collector empties.
 	unseen sync.Pool
 }
 
-// NewStateless returns such a handler. taskTool returns nil unless the server now has a task
-// tool of that name.
-func NewStateless(getServer func(*http.Request) *mcp.Server, taskTool func(server *mcp.Server, name string) *Registration, opts mcp.StreamableHTTPOptions) *Stateless {
+// NewStateless returns such a handler.
+func NewStateless(getServer func(*http.Request) *mcp.Server, tools TaskTools, opts mcp.StreamableHTTPOptions) *Stateless {
 	opts.Stateless = true
-	h := &Stateless{opts: opts, getServer: getServer, taskTool: taskTool, served: map[servedKey]*precedent{}}
+	h := &Stateless{opts: opts, getServer: getServer, tools: tools, served: map[servedKey]*precedent{}}
 	h.sdk = mcp.NewStreamableHTTPHandler(func(r *http.Request) *mcp.Server {
 		if t := trialIn(r.Context()); t != nil {
 			return t.server(h, r)
@@ -103,9 +124,11 @@ func NewStateless(getServer func(*http.Request) *mcp.Server, taskTool func(serve
 
 // Serve answers r. calls are what [Parse] found in its body, if it has one.
 func (h *Stateless) Serve(w http.ResponseWriter, r *http.Request, body []byte, calls []*jsonrpc.Request) {
+	room := takeScratch()
+	defer room.release()
 	var req *directRequest
 	if sdkIsKnown() && len(calls) == 1 {
-		req = decodeDirect(r, body, calls[0], wire.ExtensionVersion)
+		req = decodeDirect(room, r, body, calls[0], wire.ExtensionVersion)
 	}
 	if req == nil {
 		h.sdk.ServeHTTP(w, r)
@@ -127,7 +150,7 @@ func (h *Stateless) toolFor(server *mcp.Server, req *directRequest) *Registratio
 	if req.call == nil {
 		return nil
 	}
-	return h.taskTool(server, req.call.Name)
+	return h.tools.Registration(server, req.call.Name)
 }
 
 func (h *Stateless) precedent(envelope []byte, server *mcp.Server) *precedent {
@@ -162,25 +185,32 @@ func (h *Stateless) dispatch(w http.ResponseWriter, r *http.Request, server *mcp
 
 	chain := Chain(server)
 	var session *mcp.ServerSession
-	if req.task != nil && isAlone(chain) {
-		// No code of the host's will see the request, so it needs no session or _meta of its own.
+	if !p.needsSession && isAlone(chain) {
+		// No code of the host's will see this session or _meta, so the request needs neither of its own.
 		if session, _ = p.unseen.Get().(*mcp.ServerSession); session == nil {
 			session = Detach(server, "", wire.ExtensionVersion, p.client)
 		}
 		defer p.unseen.Put(session)
-		maps.Copy(req.meta, p.meta)
+		req.meta = withKeys(req.meta, p.meta)
 	} else {
 		session = stream.connect(ctx, server, cloneClient(p.client))
 		defer session.Close()
-		for key, value := range p.meta {
-			req.meta[key] = compactValue(value)
-		}
+		req.meta = withKeys(req.meta, Compact(p.meta))
 	}
 	if h.opts.OnRequestSummary != nil {
 		h.opts.OnRequestSummary(r.Context(), mcp.StreamableHTTPRequestSummary{Method: req.Method, RequestID: req.ID})
 	}
 	res, err := chain(ctx, req.Method, req.on(session, r))
-	stream.respond(encodeResponse(req.Request, p.server, res, err))
+	stream.answer(req.Request, p.server, res, err)
+}
+
+// withKeys returns own with the keys of more, or more itself if own is empty.
+func withKeys(own, more mcp.Meta) mcp.Meta {
+	if len(own) == 0 {
+		return more
+	}
+	maps.Copy(own, more)
+	return own
 }
 
 // A trial is a request that could go direct, but has no precedent and so goes through the SDK.
@@ -224,6 +254,7 @@ func (h *Stateless) try(w http.ResponseWriter, r *http.Request, req *directReque
 	tool := h.toolFor(server, req)
 	if info, ok := result.GetMeta()[mcp.MetaKeyServerInfo].(*mcp.Implementation); ok && (req.call == nil || tool != nil && !tool.hasHeaderParams()) {
 		p.tool, p.server = tool.serial(), newServerInfo(info)
+		p.needsSession = req.call != nil && h.tools.NeedsSession(server, req.call.Name, p.meta)
 		h.remember(string(req.envelope), server, p)
 	}
 }
@@ -244,7 +275,7 @@ func (t *trial) observe(req mcp.Request, serve func() (mcp.Result, error)) (mcp.
 // An sdkContext has the values that the SDK gives a request.
 type sdkContext struct {
 	context.Context
-	id       jsonrpc.ID
+	id       any  // a jsonrpc.ID, boxed once and not at each look
 	modern   bool // it is on 2026-07-28
 	logLevel mcp.LoggingLevel
 }

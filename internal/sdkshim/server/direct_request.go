@@ -44,8 +44,8 @@ type directRequest struct {
 	asTask bool // the call has params.task
 }
 
-// decodeDirect returns nil for anything unusual.
-func decodeDirect(r *http.Request, body []byte, call *jsonrpc.Request, version string) *directRequest {
+// decodeDirect returns nil for anything unusual. The envelope uses room, if it fits.
+func decodeDirect(room *scratch, r *http.Request, body []byte, call *jsonrpc.Request, version string) *directRequest {
 	if r.Header.Get(wire.HeaderVersion) != version || len(body) > maxDirectBody || !utf8.Valid(body) {
 		return nil
 	}
@@ -58,7 +58,7 @@ func decodeDirect(r *http.Request, body []byte, call *jsonrpc.Request, version s
 	default:
 		return nil
 	}
-	req.envelope = make([]byte, 0, 448)
+	req.envelope = room[:0]
 	req.coverHTTP(r)
 	usual := eachMember(gjson.ParseBytes(body), func(key string, value gjson.Result) bool {
 		return key == "jsonrpc" || key == "id" || key == "method" || key == "params" && eachMember(value, req.decodeParam)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"reflect"
+	"slices"
 	"strconv"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -21,6 +22,13 @@ import (
 type response struct {
 	event  []byte // eventStart and then the message, or nil if there is none
 	status int    // if it is an error with an HTTP status of its own
+}
+
+// answer sends the response to call, and ends the stream.
+func (s *directStream) answer(call *jsonrpc.Request, info *serverInfo, res mcp.Result, err error) {
+	room := takeScratch()
+	defer room.release()
+	s.respond(encodeResponse(room, call, info, res, err))
 }
 
 // A serverInfo is what the SDK adds to each result on 2026-07-28.
@@ -43,17 +51,13 @@ func isOurs(res mcp.Result) bool {
 	return false
 }
 
-// encodeResponse takes a nil info on 2025-11-25.
-func encodeResponse(call *jsonrpc.Request, info *serverInfo, res mcp.Result, err error) response {
+// encodeResponse takes a nil info on 2025-11-25. It uses room, if the response fits.
+func encodeResponse(room *scratch, call *jsonrpc.Request, info *serverInfo, res mcp.Result, err error) response {
 	if err != nil || !isOurs(res) {
 		return encodeBySDK(call, info, res, err)
 	}
 	task, isTask := res.(*wire.Task)
-	size := 448
-	if isTask {
-		size += len(task.Result)
-	}
-	out := append(make([]byte, 0, size), eventStart+`{"jsonrpc":"2.0","id":`...)
+	out := append(room[:0], eventStart+`{"jsonrpc":"2.0","id":`...)
 	if id, ok := call.ID.Raw().(int64); ok {
 		out = strconv.AppendInt(out, id, 10)
 	} else {
@@ -86,7 +90,7 @@ func appendTask(out []byte, task wire.Task, info *serverInfo) ([]byte, error) {
 		task.Meta = info.meta
 	}
 	if plain { // it has only strings, integers and good JSON, which a quicker encoder writes alike
-		return fastjson.Append(out, &task, fastjson.TrustRawMessage)
+		return fastjson.Append(slices.Grow(out, len(task.Result)+512), &task, fastjson.TrustRawMessage)
 	}
 	return appendJSON(out, &task)
 }

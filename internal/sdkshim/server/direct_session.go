@@ -60,10 +60,12 @@ func (s *DirectSession) Serve(w http.ResponseWriter, r *http.Request, body []byt
 		bySDK(w)
 		return
 	}
+	room := takeScratch()
+	defer room.release()
 	var req *directRequest
 	chain := Chain(s.server)
 	if isAlone(chain) {
-		req = decodeDirect(r, body, calls[0], wire.LegacyVersion)
+		req = decodeDirect(room, r, body, calls[0], wire.LegacyVersion)
 	}
 	if req != nil {
 		if token := auth.TokenInfoFromContext(r.Context()); token != nil {
@@ -117,7 +119,7 @@ func (s *DirectSession) dispatch(w http.ResponseWriter, r *http.Request, chain m
 	if err == error(ErrNeedsStream) { //nolint:errorlint // Is compares only codes
 		return false
 	}
-	stream.respond(encodeResponse(req.Request, nil, res, err))
+	stream.answer(req.Request, nil, res, err)
 	return true
 }
 

@@ -46,10 +46,10 @@ func DroppedFrom(req *jsonrpc.Request) (d Dropped) {
 		}
 		return bytes.Clone(value)
 	}
-	switch req.Method {
-	case wire.MethodCallTool:
+	switch {
+	case req.Method == wire.MethodCallTool && wire.MayHoldWord(req.Params, `"task"`):
 		d.Task = own(membersOf(req.Params).Task)
-	case wire.MethodListen:
+	case req.Method == wire.MethodListen:
 		d.TaskIDs = own(membersOf(membersOf(req.Params).Notifications).TaskIDs)
 	}
 	return d
@@ -60,7 +60,6 @@ type members struct {
 	Params        json.RawMessage `json:"params"`
 	Arguments     json.RawMessage `json:"arguments"`
 	Task          json.RawMessage `json:"task"`
-	TaskID        json.RawMessage `json:"taskId"`
 	TaskIDs       json.RawMessage `json:"taskIds"`
 	Notifications json.RawMessage `json:"notifications"`
 }
@@ -219,7 +218,9 @@ func CheckNameHeader(header http.Header, req *jsonrpc.Request, message []byte) (
 	if req.Method != wire.MethodGet && req.Method != wire.MethodUpdate && req.Method != wire.MethodCancel {
 		return nil
 	}
-	id := gjson.ParseBytes(membersOf(req.Params).TaskID)
+	id := gjson.ParseBytes(decodeInPlace[struct {
+		TaskID json.RawMessage `json:"taskId"`
+	}](req.Params).TaskID)
 	if id.Type != gjson.String {
 		return nil // the method's own check says more
 	}
@@ -231,9 +232,10 @@ func CheckNameHeader(header http.Header, req *jsonrpc.Request, message []byte) (
 
 func decodeNameHeader(value string) string {
 	inner, starts := strings.CutPrefix(value, "=?base64?")
-	inner, ends := strings.CutSuffix(inner, "?=")
-	if decoded, err := base64.StdEncoding.DecodeString(inner); starts && ends && err == nil {
-		return string(decoded)
+	if inner, ends := strings.CutSuffix(inner, "?="); starts && ends {
+		if decoded, err := base64.StdEncoding.DecodeString(inner); err == nil {
+			return string(decoded)
+		}
 	}
 	return value
 }

@@ -46,6 +46,11 @@ var (
 // isAlone reports whether a server's chain has our interceptor, and no middleware of the host's.
 func isAlone(chain mcp.MethodHandler) bool { return codeOf(chain) == aloneCode }
 
+// HasHostMiddleware reports whether a server's chain has anything but our interceptor and the SDK.
+func HasHostMiddleware(chain mcp.MethodHandler) bool {
+	return !isAlone(chain) && codeOf(chain) != sdkCode
+}
+
 // Outermost makes intercept the server's outermost receiving middleware. It adds
 // nothing if it is there already; if the host has added middleware since, intercept
 // is in the chain twice.
