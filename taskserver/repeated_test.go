@@ -48,21 +48,25 @@ func TestRepeatedCallsShareNothingOfTheirRequests(t *testing.T) {
 	}
 }
 
-func TestRepeatedCallsWithNoTaskStreamTheirProgress(t *testing.T) {
+func TestACallWithNoTaskStreamsItsProgressAfterOneThatHadATask(t *testing.T) {
+	isLong := func(_ context.Context, req *mcp.CallToolRequest) bool { return req.Params.Meta["long"] != nil }
 	tool := func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		if isLong(ctx, req) {
+			return askBlocking(ctx, req)
+		}
 		return text("done"), req.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: req.Params.GetProgressToken(), Progress: 1})
 	}
-	h := newHost(t, nil, taskserver.Options{}).tool("plain", nil, tool).tool("after", &taskserver.ToolOptions{After: time.Hour}, tool).
-		tool("never", &taskserver.ToolOptions{When: func(context.Context, *mcp.CallToolRequest) bool { return false }}, tool).serve(nil)
-	for name, client := range map[string]testrig.Client{"plain": withoutTasks(h.as("alice")), "after": h.as("alice"), "never": h.as("alice")} {
-		for n := range 3 {
-			resp, err := client.Open(t.Context(), "tools/call", testrig.Object{"name": name, "_meta": testrig.Object{"progressToken": "p"}}) //nolint:bodyclose // the stream does
-			must.Succeed(t, err)
-			stream := testrig.NewStream(resp)
-			if first, err := stream.Next(); err != nil || first.Get("params.progressToken").Str != "p" {
-				t.Errorf("call %d of %s began with %s, %v; want its progress", n+1, name, first.Raw, err)
-			}
-			stream.Close()
+	h := newHost(t, nil, taskserver.Options{}).tool("after", &taskserver.ToolOptions{After: time.Hour}, tool).
+		tool("when", &taskserver.ToolOptions{When: isLong}, tool).serve(nil)
+	alice := h.as("alice")
+	for _, name := range []string{"after", "when"} {
+		alice.Cancel(t, alice.Result(t, "tools/call", testrig.Object{"name": name, "_meta": testrig.Object{"long": true}}).Get("taskId").Str)
+		resp, err := alice.Open(t.Context(), "tools/call", testrig.Object{"name": name, "_meta": testrig.Object{"progressToken": "p"}}) //nolint:bodyclose // the stream does
+		must.Succeed(t, err)
+		stream := testrig.NewStream(resp)
+		if first, err := stream.Next(); err != nil || first.Get("params.progressToken").Str != "p" {
+			t.Errorf("the call of %s began with %s, %v; want its progress", name, first.Raw, err)
 		}
+		stream.Close()
 	}
 }

@@ -65,13 +65,13 @@ type details struct {
 	ToolError             bool           `json:"toolError,omitempty"`
 	TooOld                bool           `json:"tooOld,omitempty"`
 
-	Output    int             `json:"output,omitempty"`
-	Suspended bool            `json:"suspended,omitempty"`
-	Waits     []Wait          `json:"waits,omitempty"`
-	Signals   map[string]bool `json:"signals,omitempty"`
-	History   []Moment        `json:"history,omitempty"`
-	LimitKey  string          `json:"limitKey,omitempty"`
-	Limit     int             `json:"limit,omitempty"`
+	Output    int      `json:"output,omitempty"`
+	Suspended bool     `json:"suspended,omitempty"`
+	Waits     []Wait   `json:"waits,omitempty"`
+	Signals   string   `json:"signals,omitempty"`
+	History   []Moment `json:"history,omitempty"`
+	LimitKey  string   `json:"limitKey,omitempty"`
+	Limit     int      `json:"limit,omitempty"`
 
 	EventsRaised    int   `json:"eventsRaised,omitempty"`
 	EventsDelivered int   `json:"eventsDelivered,omitempty"`

@@ -25,7 +25,7 @@ func TestHeaderKeepsEveryField(t *testing.T) {
 		CompletedElicitations: []string{"e"}, Answered: map[int][]byte{4: {0}}, ToolError: true, TooOld: true,
 		History: []taskstore.Moment{{Kind: taskstore.SignalCame, At: 1, Number: 2, Part: "p", Entries: 3}},
 		Blamed:  2, Strikes: 1, OnProbation: true,
-		Suspended: true, Output: 9, Waits: []taskstore.Wait{{Name: "w", Signal: true, Until: 10}}, Signals: map[string]bool{"s": true}, LimitKey: "k", Limit: 11,
+		Suspended: true, Output: 9, Waits: []taskstore.Wait{{Name: "w", Signal: true, Until: 10}}, Signals: "+0123456789ab", LimitKey: "k", Limit: 11,
 		EventsRaised: 13, EventsDelivered: 12, EndRaised: true, EventAt: epoch.Add(time.Second), EventFailures: 14,
 		ReadAt: epoch, ReadableFrom: 2, UnknownFields: `"later":[1,{"n":9007199254740995}]`,
 	}

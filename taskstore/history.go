@@ -57,18 +57,10 @@ func (w *Write) noteHistory(before *Task, now time.Time) {
 	for n := before.Asked + 1; n <= t.Asked; n++ {
 		note(true, QuestionAsked, n, "")
 	}
-	if len(t.Signals) > len(before.Signals) {
-		var settled []string
-		for key := range t.Signals {
-			if _, known := before.Signals[key]; !known {
-				settled = append(settled, key)
-			}
-		}
-		slices.Sort(settled)
-		for _, key := range settled {
-			note(t.Signals[key], SignalCame, 0, signalPrefix+key)
-			note(!t.Signals[key], SignalTimedOut, 0, signalPrefix+key)
-		}
+	for settled := t.Signals[len(before.Signals):]; settled != ""; settled = settled[signalRecordLength:] {
+		mark, part := settled[:1], signalPrefix+settled[1:signalRecordLength]
+		note(mark == cameMark, SignalCame, 0, part)
+		note(mark == timedOutMark, SignalTimedOut, 0, part)
 	}
 	note(t.HandedOff && !before.HandedOff, WorkHandedOff, 0, "")
 	note(t.Reported && !before.Reported, WorkReported, 0, "")

@@ -138,7 +138,7 @@ func forEveryStep(t *testing.T, holds func(*rapid.T, step)) {
 		for range 40 {
 			now = now.Add(time.Duration(rapid.IntRange(-200, 1000).Draw(t, "ms")) * time.Millisecond)
 			before := *task
-			before.Open, before.Waits, before.Signals = slices.Clone(task.Open), slices.Clone(task.Waits), maps.Clone(task.Signals)
+			before.Open, before.Waits = slices.Clone(task.Open), slices.Clone(task.Waits)
 			s := step{before: &before, after: task, change: drawChange(t, task), events: events, now: now, earlierParts: parts}
 			if s.write, s.err = taskstore.Apply(s.scope(), task, s.change, now); s.err == nil {
 				s.after = s.write.Task

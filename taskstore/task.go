@@ -66,11 +66,11 @@ type Task struct {
 
 	Output int // chunks of output; they are numbered from 1
 
-	// Waits has the sleeps and waits for signals that are under way. Signals has, by a hash of
-	// its name, true for each signal that has come and false for each whose wait timed out.
-	// [Task.Signalled] reads it.
+	// Waits has the sleeps and waits for signals that are under way. Signals lists the signals
+	// that have come and those whose waits timed out, and [Task.Signalled] reads it. It is one
+	// string that only grows, so that a write costs little more for a task that has many.
 	Waits   []Wait
-	Signals map[string]bool
+	Signals string
 
 	// LimitKey, if set, is shared by the tasks of which at most Limit may be under way in
 	// the whole cluster; see [Limiter].

@@ -4,8 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
-	"maps"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -31,7 +31,7 @@ var (
 // signalKey is short, since the header holds one for each signal.
 func signalKey(name string) string {
 	sum := sha256.Sum256([]byte(name))
-	return base64.RawURLEncoding.EncodeToString(sum[:9])
+	return base64.RawURLEncoding.EncodeToString(sum[:signalKeyLength*3/4])
 }
 
 const signalPrefix = "signal/"
@@ -39,11 +39,22 @@ const signalPrefix = "signal/"
 // SignalPart names the value of a signal.
 func SignalPart(name string) string { return signalPrefix + signalKey(name) }
 
+// [Task.Signals] has a record for each name: a mark, which is in no key, and then the name's key.
+const (
+	cameMark, timedOutMark = "+", "!"
+	signalKeyLength        = 12
+	signalRecordLength     = 1 + signalKeyLength
+)
+
 // Signalled reports whether the named signal has come, or else whether its wait has timed out.
 func (t *Task) Signalled(name string) (came, timedOut bool) {
-	came, settled := t.Signals[signalKey(name)]
-	return came, settled && !came
+	key := signalKey(name)
+	came = strings.Contains(t.Signals, cameMark+key)
+	return came, !came && strings.Contains(t.Signals, timedOutMark+key)
 }
+
+// signalNames is how many names count towards maxSignals.
+func (t *Task) signalNames() int { return len(t.Signals)/signalRecordLength + len(t.Waits) }
 
 // Signal gives the task a named value, which its tool awaits now or later. Unlike other
 // changes, it is refused if it is repeated.
@@ -62,12 +73,12 @@ func (c Signal) apply(w *Write, now time.Time) (bool, error) {
 		return false, ErrDuplicateSignal
 	case timedOut || i >= 0 && t.Waits[i].Until <= now.UnixMilli():
 		return false, ErrSignalLate
-	case i < 0 && len(t.Signals)+len(t.Waits) >= maxSignals:
+	case i < 0 && t.signalNames() >= maxSignals:
 		return false, errTooManySignals
 	case i >= 0 && t.Suspended && t.RunAt.After(now):
 		t.RunAt = now
 	}
-	t.settleSignal(c.Name, true)
+	t.settleSignal(c.Name, cameMark)
 	t.ReadableFrom = schemaVersion
 	w.setPart(SignalPart(c.Name), c.Value)
 	return true, nil
@@ -90,7 +101,7 @@ func (c TimeOut) apply(w *Write, _ time.Time) (bool, error) {
 	if came, timedOut := t.Signalled(c.Name); came || timedOut {
 		return false, nil
 	}
-	t.settleSignal(c.Name, false)
+	t.settleSignal(c.Name, timedOutMark)
 	return true, nil
 }
 
@@ -119,10 +130,8 @@ func (t *Task) awaitOf(name string) int {
 	return slices.IndexFunc(t.Waits, func(w Wait) bool { return w.Signal && w.Name == name })
 }
 
-func (t *Task) settleSignal(name string, came bool) {
-	signals := make(map[string]bool, len(t.Signals)+1)
-	maps.Copy(signals, t.Signals)
-	signals[signalKey(name)], t.Signals = came, signals
+func (t *Task) settleSignal(name, mark string) {
+	t.Signals += mark + signalKey(name)
 	t.dropWaits(func(w Wait) bool { return w.Signal && w.Name == name })
 }
 
@@ -134,7 +143,7 @@ func (t *Task) beginWait(wait Wait, now time.Time) error {
 	switch came, timedOut := t.Signalled(wait.Name); {
 	case wait.Signal && (came || timedOut):
 		return nil
-	case wait.Signal && len(t.Signals)+len(t.Waits) >= maxSignals:
+	case wait.Signal && t.signalNames() >= maxSignals:
 		return errTooManySignals
 	case len(t.Waits) >= maxWaits:
 		return fmt.Errorf("%w: a task has at most %d waits at a time", ErrLimit, maxWaits)
@@ -149,7 +158,7 @@ func (t *Task) beginWait(wait Wait, now time.Time) error {
 func (t *Task) dropEndedWaits(now time.Time) {
 	for _, w := range t.Waits {
 		if w.Signal && w.Until <= now.UnixMilli() {
-			t.settleSignal(w.Name, false)
+			t.settleSignal(w.Name, timedOutMark)
 		}
 	}
 	t.dropWaits(func(w Wait) bool { return t.Finished() || w.Until <= now.UnixMilli() })

@@ -62,12 +62,11 @@ type whole struct {
 	Suspended, EndRaised                                        bool               `json:",omitzero"`
 	Output, Limit, EventsRaised, EventsDelivered, EventFailures int                `json:",omitzero"`
 	EventAt                                                     int64              `json:",omitzero"`
-	LimitKey                                                    string             `json:",omitzero"`
+	LimitKey, Signals                                           string             `json:",omitzero"`
 	Waits                                                       []taskstore.Wait   `json:",omitzero"`
 	History                                                     []taskstore.Moment `json:",omitzero"`
 	Keys                                                        []string           `json:",omitzero"`
 	Sealed                                                      []byte             `json:",omitzero"`
-	Signals                                                     map[string]bool    `json:",omitzero"`
 }
 
 func TestRecordsHaveEveryField(t *testing.T) {
