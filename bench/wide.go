@@ -46,6 +46,7 @@ var wideCases = []wideCase{
 	{"running", "starting that many tasks for one user", []int{100, 1000}, runningCase},
 	{"rounds", "a task with that many parked rounds of questions", []int{10, 100, 1000}, questionsCase("rounds")},
 	{"stepped", "the same, with a step in each round, and the earlier ones replayed", []int{100, 1000}, questionsCase("stepped")},
+	{"stepped-large", "the same, with 1 KiB from each step", []int{30, 300}, questionsCase("stepped-large")},
 	{"questions", "a task with that many blocking questions", []int{10, 100, 1000}, questionsCase("questions")},
 	{"steps", "a task with that many steps", []int{100, 1000, 10_000}, countCase("steps")},
 	{"progress", "a task with that many progress reports", []int{10_000, 100_000, 1_000_000}, countCase("progress")},
@@ -165,12 +166,12 @@ func addWideTools(tasks *taskserver.Runtime, server *mcp.Server) {
 	} {
 		addCountTool(tasks, server, name, once)
 	}
-	for _, name := range []string{"rounds", "stepped"} {
+	for name, step := range map[string]func(context.Context, int) error{"rounds": nil, "stepped": numberedStep, "stepped-large": largeStep} {
 		taskserver.AddTool(tasks, server, &mcp.Tool{Name: name},
 			func(ctx context.Context, req *mcp.CallToolRequest, in count) (_ *mcp.CallToolResult, _ any, err error) {
 				done, _ := strconv.Atoi(req.Params.RequestState)
-				for i := 0; name == "stepped" && i <= done && err == nil; i++ { // all but the last are replayed
-					err = numberedStep(ctx, i)
+				for i := 0; step != nil && i <= done && err == nil; i++ { // all but the last are replayed
+					err = step(ctx, i)
 				}
 				if done == in.N {
 					return textResult(strconv.Itoa(done)), nil, err
@@ -184,6 +185,11 @@ func addWideTools(tasks *taskserver.Runtime, server *mcp.Server) {
 func numberedStep(ctx context.Context, i int) error {
 	_, err := taskserver.Step(ctx, strconv.Itoa(i), func(context.Context, string) (int, error) { return i, nil })
 	return err
+}
+
+// largeStep has a result that is stored apart from its journal entry.
+func largeStep(ctx context.Context, i int) error {
+	return expect(resultText)(taskserver.Step(ctx, strconv.Itoa(i), func(context.Context, string) (string, error) { return resultText, nil }))
 }
 
 func addCountTool(tasks *taskserver.Runtime, server *mcp.Server, name string, once func(context.Context, *mcp.ServerSession, int) error) {
