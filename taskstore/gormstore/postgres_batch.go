@@ -18,8 +18,8 @@ type batchShape struct {
 	skipTaken bool
 }
 
-// Each column of a clause travels as an array, but for the payloads, which all go as one bytea
-// that the rows point into. That is the last argument: pgx would copy it again for each that followed.
+// Each column of a clause travels as an array, but for the payloads, which go as one
+// bytea that the rows point into.
 var (
 	updateColumns  = slices.Concat([]string{"id text", "base bigint", "base_at bigint"}, changingColumns)
 	partColumns    = []string{"task_id text", "name text"}
@@ -33,7 +33,7 @@ var (
 func (s batchShape) statement(p *postgres) string {
 	l := p.db.Layout
 	names := formatColumns(`{name}`, rowColumns...)
-	const payload = `substring({payloads}::bytea FROM w.at::int FOR w.length::int)`
+	const payload = `substring(?::bytea FROM w.at::int FOR w.length::int)`
 	const outcome = `CASE WHEN w.length > 0 THEN ` + payload + ` END`
 	intoParts := `INSERT INTO ` + l.Parts() + ` (task_id, name, data) SELECT task_id, name, ` + payload + ` FROM ` + unnested(partColumns)
 	of := func(clause string) string { return ` WHERE (task_id IN (SELECT id FROM ` + clause + `)) IS TRUE` }
@@ -61,8 +61,7 @@ func (s batchShape) statement(p *postgres) string {
 			clauses = append(clauses, `later_parts AS (`+intoParts+of("updated")+p.orUpdate("task_id, name", "data")+`)`)
 		}
 	}
-	text := `WITH ` + strings.Join(clauses, ", ") + ` SELECT id FROM (` + strings.Join(written, ` UNION ALL `) + `) written WHERE ` + synchronousCommit + ` IS NOT NULL`
-	return strings.ReplaceAll(text, "{payloads}", "$"+strconv.Itoa(strings.Count(text, "?")+1))
+	return `WITH ` + strings.Join(clauses, ", ") + ` SELECT id FROM (` + strings.Join(written, ` UNION ALL `) + `) written WHERE ` + synchronousCommit + ` IS NOT NULL`
 }
 
 // lockUnchanged locks a task's row and selects its ctid, unless the task has changed or
@@ -92,8 +91,7 @@ func writeArguments(need lookups, decided *snapshot, rows []*pendingRow) (batchS
 	// Inserts wait for each other's keys, so all nodes take them in one order.
 	slices.SortStableFunc(all, func(a, b flattened) int { return cmp.Compare(a.dedupeKey, b.dedupeKey) })
 
-	var payloads blob
-	empty := table{payloads: &payloads, expectedRows: len(rows)}
+	empty := table{expectedRows: len(rows)}
 	inserts, newParts, updates, laterParts := empty, empty, empty, empty
 	for _, r := range all {
 		tasks, parts := &updates, &laterParts
@@ -110,8 +108,8 @@ func writeArguments(need lookups, decided *snapshot, rows []*pendingRow) (batchS
 		}
 	}
 	s := batchShape{
-		inserts: inserts.columns != nil, skipTaken: need.mayCollide, checkQuota: need.mayAssumeCounts && inserts.columns != nil,
-		updates: updates.columns != nil, laterParts: laterParts.columns != nil,
+		inserts: inserts.payloads != nil, skipTaken: need.mayCollide, checkQuota: need.mayAssumeCounts && inserts.payloads != nil,
+		updates: updates.payloads != nil, laterParts: laterParts.payloads != nil,
 	}
 	var counts []any
 	if s.checkQuota {
@@ -123,18 +121,22 @@ func writeArguments(need lookups, decided *snapshot, rows []*pendingRow) (batchS
 		}
 		counts = []any{services.literal(), owners.literal(), room.literal()}
 	}
-	return s, slices.Concat(inserts.arguments(), counts, newParts.arguments(), updates.arguments(), laterParts.arguments(), []any{payloads.join()})
+	return s, slices.Concat(inserts.arguments(), counts, newParts.arguments(), updates.arguments(), laterParts.arguments())
 }
 
 // A table gathers a clause's rows, one cell after another.
 type table struct {
-	columns      []array
-	next         int
+	columns  []array
+	next     int
+	payloads [][]byte
+	bytes    int
+
 	expectedRows int
-	payloads     *blob
 }
 
-// cell returns the next column, whose value takes about that many bytes.
+const nullBytes, integerBytes = len(",NULL"), len(",1700000000000")
+
+// cell returns the next column, for a value of about that many bytes.
 func (t *table) cell(bytes int) *array {
 	if t.next == len(t.columns) {
 		t.columns = append(t.columns, make(array, 0, min(bytes*t.expectedRows, 64<<10)))
@@ -145,12 +147,10 @@ func (t *table) cell(bytes int) *array {
 
 func (t *table) texts(values ...string) *table {
 	for _, v := range values {
-		t.cell(len(v) + len(`,NULL`)).text(v)
+		t.cell(len(v)*5/4 + nullBytes).text(v) // with room for escapes
 	}
 	return t
 }
-
-const integerBytes = len(",1700000000000") // a time
 
 func (t *table) integers(values ...int64) *table {
 	for _, v := range values {
@@ -162,7 +162,7 @@ func (t *table) integers(values ...int64) *table {
 func (t *table) timesOrNull(values ...int64) *table {
 	for _, v := range values {
 		if v == 0 {
-			t.cell(len(`,NULL`)).null()
+			t.cell(nullBytes).null()
 		} else {
 			t.cell(integerBytes).integer(v)
 		}
@@ -172,36 +172,23 @@ func (t *table) timesOrNull(values ...int64) *table {
 
 // end finishes a row with its payload.
 func (t *table) end(payload []byte) {
-	t.integers(int64(t.payloads.bytes+1), int64(len(payload)))
-	t.payloads.add(payload)
-	t.next = 0
+	t.integers(int64(t.bytes+1), int64(len(payload)))
+	t.payloads, t.bytes, t.next = append(t.payloads, payload), t.bytes+len(payload), 0
 }
 
 func (t *table) arguments() []any {
-	args := make([]any, len(t.columns))
-	for i, column := range t.columns {
-		args[i] = column.literal()
+	if t.payloads == nil {
+		return nil
+	}
+	blob := t.payloads[0] // a large payload comes alone, and is not copied
+	if len(t.payloads) > 1 {
+		blob = slices.Concat(t.payloads...)
+	}
+	args := []any{notNull(blob)}
+	for _, column := range t.columns {
+		args = append(args, column.literal())
 	}
 	return args
-}
-
-// A blob is a batch's payloads, one after another.
-type blob struct {
-	pieces [][]byte
-	bytes  int
-}
-
-func (b *blob) add(payload []byte) {
-	if len(payload) > 0 {
-		b.pieces, b.bytes = append(b.pieces, payload), b.bytes+len(payload)
-	}
-}
-
-func (b *blob) join() []byte {
-	if len(b.pieces) == 1 {
-		return b.pieces[0] // a large payload comes alone, and is not copied
-	}
-	return notNull(slices.Concat(b.pieces...))
 }
 
 func notNull(data []byte) []byte {
