@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/mcptasks/mcptasks/internal/sqldb"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -72,7 +73,9 @@ func (s *Store) Peek(ctx context.Context, scope taskstore.Scope, id string) (t *
 	}
 	op := &readOp{request: newRequest(ctx, 0), id: id}
 	asked := time.Now()
-	if err := s.reads.do(op); err != nil {
+	s.readers.Add(1)
+	defer s.readers.Add(-1)
+	if err := s.readerFor(id).do(op); err != nil {
 		return nil, 0, err
 	}
 	if op.header.ID == "" {
@@ -94,6 +97,19 @@ func (s *Store) Peek(ctx context.Context, scope taskstore.Scope, id string) (t *
 		return nil, 0, wrap(err)
 	}
 	return t, len(t.Outcome), nil
+}
+
+// manyReaders is how many concurrent reads make a second batcher worth having.
+const manyReaders = 24
+
+// readerFor gives half of the tasks to a second batcher under load, if the database is SQLite.
+// That runs in this process, so one batcher would read with only one core.
+func (s *Store) readerFor(id string) *batcher[*readOp] {
+	const randomDigit = 20 // an ID begins with its time
+	if s.db.Dialect == sqldb.SQLite && s.readers.Load() >= manyReaders && id[randomDigit]%2 == 0 {
+		return &s.moreReads
+	}
+	return &s.reads
 }
 
 // Parts implements [taskstore.TaskStore].

@@ -57,20 +57,22 @@ type Options struct {
 
 // A Store is a [taskstore.TaskStore] in a SQL database.
 type Store struct {
-	db       *sqldb.DB
-	engine   engine
-	keys     *taskstore.Keyring // nil with none
-	skips    *skipLog
-	notifier *taskstore.Notifier
-	writes   batcher[*writeOp]
-	updates  batcher[*writeOp] // used only under load; see [Store.batcherFor]
-	updating updatesInFlight
-	writers  atomic.Int32 // how many calls are waiting for a write
-	cache    headerCache
-	clock    clockEstimate
-	reads    batcher[*readOp]
-	loads    *fair.Pool[taskstore.Owner] // of large payloads
-	queries  *fair.Pool[taskstore.Scope] // lists, counts and deletes
+	db        *sqldb.DB
+	engine    engine
+	keys      *taskstore.Keyring // nil with none
+	skips     *skipLog
+	notifier  *taskstore.Notifier
+	writes    batcher[*writeOp]
+	updates   batcher[*writeOp] // used only under load; see [Store.batcherFor]
+	updating  updatesInFlight
+	writers   atomic.Int32 // how many calls are waiting for a write
+	cache     headerCache
+	clock     clockEstimate
+	reads     batcher[*readOp]
+	moreReads batcher[*readOp]            // used only under load; see [Store.readerFor]
+	readers   atomic.Int32                // how many calls are waiting to read a task
+	loads     *fair.Pool[taskstore.Owner] // of large payloads
+	queries   *fair.Pool[taskstore.Scope] // lists, counts and deletes
 }
 
 var _ taskstore.TaskStore = (*Store)(nil)
@@ -99,6 +101,7 @@ func New(db *gorm.DB, opts *Options) (*Store, error) {
 	s.cache.byID = map[string]*taskstore.Task{}
 	s.updates = batcher[*writeOp]{run: s.writes.run}
 	s.reads = batcher[*readOp]{run: measured(opts.MeterProvider, "read", s.readBatch)}
+	s.moreReads = batcher[*readOp]{run: s.reads.run}
 	s.notifier = taskstore.NewNotifier(s.changes,
 		&taskstore.NotifierOptions{Bus: opts.Bus, PollInterval: opts.PollInterval, Logger: opts.Logger, MeterProvider: opts.MeterProvider})
 
