@@ -68,7 +68,7 @@ func (run *Run) openJournal() (*journal, error) {
 	}
 	j.adding.LockWithoutCancel()
 	defer j.adding.Unlock()
-	return j, eachPart(run.ctx, w.Parts, taskstore.EntryPart, j.length()+1, stored, func(n int, head []byte) error {
+	return j, EachPart(run.ctx, w.Parts, taskstore.EntryPart, j.length()+1, stored, func(n int, head []byte) error {
 		e, err := record.DecodeEntry(head)
 		if err != nil {
 			return run.fail("Entry %d of the task's journal is damaged, so the task cannot go on.", n)

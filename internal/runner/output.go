@@ -86,7 +86,7 @@ func (run *Run) loadOutput() error {
 	o.loading.LockWithoutCancel()
 	defer o.loading.Unlock()
 	if t := run.Task(); t != nil && !o.loaded {
-		err := eachPart(run.ctx, run.readCached, taskstore.OutputPart, 1, t.Output, func(_ int, stored []byte) error {
+		err := EachPart(run.ctx, run.readCached, taskstore.OutputPart, 1, t.Output, func(_ int, stored []byte) error {
 			chunk, err := record.DecodeOutput(stored)
 			if err != nil {
 				return run.fail("The task's stored output is damaged, so it cannot go on.")

@@ -80,7 +80,7 @@ func (q *Questions) open(ctx context.Context, w *Writer, question []byte, withdr
 func (q *Questions) match(ctx context.Context, w *Writer, digest string) (int, error) {
 	t := w.Task()
 	q.seen = max(q.seen, t.RoundStart)
-	err := eachPart(ctx, w.Parts, taskstore.QuestionPart, q.seen+1, t.Asked, func(n int, question []byte) error {
+	err := EachPart(ctx, w.Parts, taskstore.QuestionPart, q.seen+1, t.Asked, func(n int, question []byte) error {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		digest := record.Digest(question)

@@ -182,28 +182,3 @@ func (d *deliverer) call(ctx context.Context, t *taskstore.Task, number int) err
 		return fmt.Errorf("the hook did not return in time: %w", ctx.Err())
 	}
 }
-
-// Steps returns the results of t's finished steps, by name.
-func (s *Service) Steps(ctx context.Context, t *taskstore.Task) (map[string]json.RawMessage, error) {
-	results := map[string]json.RawMessage{}
-	const page = 64
-	for first := 1; first <= t.Entries; first += page {
-		var names []string
-		for n := first; n < first+page && n <= t.Entries; n++ {
-			names = append(names, taskstore.EntryPart(n), taskstore.BodyPart(n))
-		}
-		parts, err := s.store.Parts(ctx, t, names...)
-		for i := 0; err == nil && i < len(names); i += 2 {
-			var e *record.Entry
-			if e, err = record.DecodeEntry(parts[names[i]]); err == nil && e.IsStep() && !e.Failed {
-				if results[e.Step] = e.Value; e.InBody {
-					results[e.Step] = parts[names[i+1]]
-				}
-			}
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return results, nil
-}

@@ -2,8 +2,10 @@ package service
 
 import (
 	"context"
+	"errors"
 
 	"github.com/mcptasks/mcptasks/internal/record"
+	"github.com/mcptasks/mcptasks/internal/runner"
 	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
@@ -17,31 +19,26 @@ func (o Tasks) Output(ctx context.Context, t *taskstore.Task, cursor, bytes int)
 	case cursor < 0 || cursor > t.Output:
 		return out, wire.InvalidParams("the output cursor is not one that this task gave")
 	}
-	const chunksAtOnce = 64
-	for bytes > 0 && out.Next < out.End {
-		names := make([]string, min(chunksAtOnce, out.End-out.Next))
-		for i := range names {
-			names[i] = taskstore.OutputPart(out.Next + 1 + i)
-		}
-		parts, err := o.s.store.Parts(ctx, t, names...)
+	err := runner.EachPart(ctx, o.s.partsOf(t), taskstore.OutputPart, cursor+1, t.Output, func(n int, stored []byte) error {
+		chunk, err := record.DecodeOutput(stored)
 		if err != nil {
-			return out, err
-		} else if len(parts) < len(names) {
-			return out, taskstore.ErrNotFound // deleted meanwhile
+			return err
 		}
-		for i := 0; i < len(names) && bytes > 0; i++ {
-			chunk, err := record.DecodeOutput(parts[names[i]])
-			if err != nil {
-				return out, err
-			}
-			for _, lines := range chunk {
-				out.Lines = append(out.Lines, lines.Text...)
-			}
-			out.Next, bytes = out.Next+1, bytes-len(parts[names[i]])
+		for _, lines := range chunk {
+			out.Lines = append(out.Lines, lines.Text...)
 		}
+		if out.Next, bytes = n, bytes-len(stored); bytes <= 0 {
+			return errPageFull
+		}
+		return nil
+	})
+	if errors.Is(err, errPageFull) {
+		return out, nil
 	}
-	return out, nil
+	return out, err
 }
+
+var errPageFull = errors.New("the page is full")
 
 // OutputPage is the size of the pages in which programs read output.
 const OutputPage = 256 << 10

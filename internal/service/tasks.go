@@ -13,6 +13,7 @@ import (
 	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/internal/execute"
 	"github.com/mcptasks/mcptasks/internal/record"
+	"github.com/mcptasks/mcptasks/internal/runner"
 	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
@@ -90,6 +91,18 @@ func (o Tasks) DeleteAll(ctx context.Context) (deleted int, _ error) {
 	}
 }
 
+// partsOf reads parts that t is known to have. If one is missing, t has been deleted since it
+// was read, and the error is [taskstore.ErrNotFound].
+func (s *Service) partsOf(t *taskstore.Task) runner.PartReader {
+	return func(ctx context.Context, names ...string) (map[string][]byte, error) {
+		parts, err := s.store.Parts(ctx, t, names...)
+		if err == nil && len(parts) < len(names) {
+			return nil, taskstore.ErrNotFound
+		}
+		return parts, err
+	}
+}
+
 // Arguments returns those of t's call, or nil if it has none.
 func (o Tasks) Arguments(ctx context.Context, t *taskstore.Task) (json.RawMessage, error) {
 	parts, err := o.s.store.Parts(ctx, t, taskstore.CallPart)
@@ -102,12 +115,9 @@ func (o Tasks) Questions(ctx context.Context, t *taskstore.Task, numbers []int) 
 	for i, n := range numbers {
 		names[i] = taskstore.QuestionPart(n)
 	}
-	parts, err := o.s.store.Parts(ctx, t, names...)
+	parts, err := o.s.partsOf(t)(ctx, names...)
 	if err != nil {
 		return nil, err
-	}
-	if len(parts) < len(names) {
-		return nil, taskstore.ErrNotFound // deleted meanwhile
 	}
 	byKey := make(map[string]json.RawMessage, len(numbers))
 	for i, n := range numbers {
