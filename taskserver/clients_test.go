@@ -12,6 +12,7 @@ import (
 
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
@@ -99,9 +100,9 @@ func (h *host) start() *host {
 func (h *host) localClient() *peer { return h.dial(overMemory).withTasks() }
 
 // loggedHost is a node whose log is kept.
-func loggedHost(t *testing.T, store taskstore.TaskStore, opts taskserver.Options) (*host, *logRecorder) {
-	log := new(logRecorder)
-	opts.Logger = log.logger()
+func loggedHost(t *testing.T, store taskstore.TaskStore, opts taskserver.Options) (*host, *testlog.Buffer) {
+	log := new(testlog.Buffer)
+	opts.Logger = log.Logger()
 	return newHost(t, store, opts), log
 }
 

@@ -124,7 +124,7 @@ func TestEventsAreRetriedInOrder(t *testing.T) {
 		pass(3 * time.Minute)
 		first, second, last := id+"-1 input_required", id+"-2 input_required", id+"-3 completed"
 		expectEqual(t, "the deliveries", ids.all(), []string{first, first, second, second, last, last})
-		expectEqual(t, "that it is logged", one.log.has("not delivered") || other.log.has("not delivered"), true)
+		expectEqual(t, "that it is logged", one.log.Has("not delivered") || other.log.Has("not delivered"), true)
 	})
 }
 

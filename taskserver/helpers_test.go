@@ -25,6 +25,8 @@ import (
 
 var sqliteAndPostgres = []testdb.Database{testdb.SQLite, testdb.Postgres}
 
+var discardLogger = slog.New(slog.DiscardHandler)
+
 // storeAt opens a store of its own on the database at dsn, as a process would.
 func storeAt(t *testing.T, d testdb.Database, dsn string, opts gormstore.Options) *gormstore.Store {
 	t.Helper()
@@ -32,7 +34,7 @@ func storeAt(t *testing.T, d testdb.Database, dsn string, opts gormstore.Options
 	if err := migrations.Up(t.Context(), db, nil); err != nil {
 		t.Fatal(err)
 	}
-	opts.Logger = slog.New(slog.DiscardHandler)
+	opts.Logger = discardLogger
 	store, err := gormstore.New(db, &opts)
 	if err != nil {
 		t.Fatal(err)
@@ -172,26 +174,3 @@ func callInBackground(ctx context.Context, c testrig.Client, tool string) <-chan
 	}()
 	return response
 }
-
-// A logRecorder keeps what a runtime logs.
-type logRecorder struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (l *logRecorder) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *logRecorder) logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }
-
-func (l *logRecorder) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
-}
-
-func (l *logRecorder) count(s string) int { return strings.Count(l.String(), s) }
-func (l *logRecorder) has(s string) bool  { return l.count(s) > 0 }

@@ -43,7 +43,7 @@ func idleCalls(t *testing.T, tool string, n int) (calls map[string]int) {
 		}, nil)
 		var h *host
 		h = newHost(t, unnotifiedStore{tap, notifier}, taskserver.Options{
-			Logger:    slog.New(slog.DiscardHandler),
+			Logger:    discardLogger,
 			ServerFor: func(context.Context, taskserver.Caller, string) (*mcp.Server, error) { return h.server, nil },
 		})
 		question := &mcp.ElicitParams{Message: "Well?"} // with no schema to compile

@@ -10,6 +10,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/taskserver"
 )
 
@@ -91,10 +92,10 @@ func TestLazyCallGoesOnInlineIfItsTaskCannotBeWritten(t *testing.T) {
 			t.Parallel()
 			tap, tool := tapStore(nil), newGatedTool()
 			tap.injectAlways("Create", fault)
-			var log logRecorder
-			h := newHost(t, tap, taskserver.Options{Lease: briefLease.Lease, Logger: log.logger()}).tool("work", afterAMoment, tool.run).serve(nil)
+			var log testlog.Buffer
+			h := newHost(t, tap, taskserver.Options{Lease: briefLease.Lease, Logger: log.Logger()}).tool("work", afterAMoment, tool.run).serve(nil)
 			response := callInBackground(t.Context(), h.as("alice"), "work")
-			pollUntil(t, "the promotion", func() bool { return log.has("goes on inline") })
+			pollUntil(t, "the promotion", func() bool { return log.Has("goes on inline") })
 			tap.awaitMore(t, "Leased", 2)
 			close(tool.proceed)
 			if m := receive(t, response); m.Get("result.content.0.text").Str != "done" {
@@ -150,7 +151,7 @@ func TestCallWithNoTaskStopsWhenItsClientLeaves(t *testing.T) {
 
 func TestWhenDecidesForEachCall(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, nil, taskserver.Options{Logger: new(logRecorder).logger()}).tool("work", &taskserver.ToolOptions{When: func(_ context.Context, req *mcp.CallToolRequest) bool {
+	h := newHost(t, nil, taskserver.Options{Logger: discardLogger}).tool("work", &taskserver.ToolOptions{When: func(_ context.Context, req *mcp.CallToolRequest) bool {
 		if strings.Contains(string(req.Params.Arguments), "panic") {
 			panic("password")
 		}

@@ -21,7 +21,7 @@ const defaultLease = 30 * time.Second
 func clockedNode(t *testing.T, store taskstore.TaskStore, opts *taskserver.ToolOptions, f toolFunc) (*host, *tappedStore) {
 	t.Helper()
 	tap := tapStore(store)
-	h := newHost(t, tap, taskserver.Options{Logger: new(logRecorder).logger()}).tool("work", opts, f).start()
+	h := newHost(t, tap, taskserver.Options{Logger: discardLogger}).tool("work", opts, f).start()
 	synctest.Wait()
 	return h, tap
 }
@@ -96,7 +96,7 @@ func TestRecoveryTakesAFewRoundTripsHoweverManyTools(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			store := memstore.New()
 			tap := tapStore(store)
-			survivor := newHost(t, tap, taskserver.Options{Logger: new(logRecorder).logger()})
+			survivor := newHost(t, tap, taskserver.Options{Logger: discardLogger})
 			for _, tool := range tools {
 				survivor.tool(tool, safeToRerun, saysDone)
 			}

@@ -33,7 +33,7 @@ func redisBusAt(t *testing.T, url, prefix string) signalbus.Bus {
 	}
 	client := redis.NewClient(opts)
 	t.Cleanup(func() { _ = client.Close() })
-	return redisbus.New(client, &redisbus.Options{Prefix: prefix, Logger: slog.New(slog.DiscardHandler)})
+	return redisbus.New(client, &redisbus.Options{Prefix: prefix, Logger: discardLogger})
 }
 
 // A nodePair is a node that runs tools and one that only takes requests.

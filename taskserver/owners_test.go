@@ -22,6 +22,7 @@ import (
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/taskclient"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
@@ -236,11 +237,11 @@ func TestServerPerRequest(t *testing.T) {
 
 func TestTaskWithNoServerWaitsForOne(t *testing.T) {
 	t.Parallel()
-	var log logRecorder
-	h := newTenantHost(t, nil, taskserver.Options{Lease: briefLease.Lease, Logger: log.logger()})
+	var log testlog.Buffer
+	h := newTenantHost(t, nil, taskserver.Options{Lease: briefLease.Lease, Logger: log.Logger()})
 	h.refuse.Store("north", "server")
 	id := queueTask(t, h.store, "north/alice", "whoami", "north")
-	pollUntil(t, "the refusal in the log", func() bool { return log.has("the directory is down") })
+	pollUntil(t, "the refusal in the log", func() bool { return log.Has("the directory is down") })
 	h.refuse.Delete("north")
 	h.in("north").Answer(t, id, object{"answer": "yes"})
 	wantText(t, h.in("north"), id, "north, north, key of north/alice")
@@ -275,7 +276,7 @@ func storedCall(t *testing.T, value string) []byte {
 
 func TestTasksWithNoServerDoNotHoldUpTheirOwnersOthers(t *testing.T) {
 	t.Parallel()
-	h := newTenantHost(t, nil, taskserver.Options{Logger: new(logRecorder).logger()})
+	h := newTenantHost(t, nil, taskserver.Options{Logger: discardLogger})
 	h.refuse.Store("closed project", "server")
 	for range 200 {
 		queueTask(t, h.store, "north/alice", "whoami", "closed project")

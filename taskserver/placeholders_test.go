@@ -12,6 +12,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/taskserver"
 )
 
@@ -93,7 +94,7 @@ func TestSendingMiddlewareSeesALargePushedResult(t *testing.T) {
 
 func TestALoggingTransportLogsLargeArgumentsAndResults(t *testing.T) {
 	t.Parallel()
-	h, log := newEchoHost(t).serve(nil), new(logRecorder)
+	h, log := newEchoHost(t).serve(nil), new(testlog.Buffer)
 	serverIn, clientOut := io.Pipe()
 	clientIn, serverOut := io.Pipe()
 	logged := &mcp.LoggingTransport{Transport: &mcp.IOTransport{Reader: serverIn, Writer: serverOut}, Writer: log}
@@ -103,7 +104,7 @@ func TestALoggingTransportLogsLargeArgumentsAndResults(t *testing.T) {
 	p.echoLargeText()
 	p.leave()
 	_ = session.Wait() // so that the last message has been logged
-	if got := log.count(largeText); got != 3 {
+	if got := log.Count(largeText); got != 3 {
 		t.Errorf("the text was logged %d times, want once each for the call, the poll and the push", got)
 	}
 }

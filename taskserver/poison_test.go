@@ -71,7 +71,7 @@ func (s *supervisedCluster) runNode(ctx context.Context, index int) {
 	tool := func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		return s.runTool(ctx, req, crash)
 	}
-	h := newHost(s.t, tap, taskserver.Options{Logger: slog.New(slog.DiscardHandler)}).tool("a", safeToRerun, tool).tool("b", safeToRerun, tool)
+	h := newHost(s.t, tap, taskserver.Options{Logger: discardLogger}).tool("a", safeToRerun, tool).tool("b", safeToRerun, tool)
 	if err := h.tasks.Start(ctx); err != nil && alive.Err() == nil {
 		s.t.Error(err)
 	}

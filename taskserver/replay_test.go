@@ -262,7 +262,7 @@ func TestAReplayThatPassesOverAStepIsLogged(t *testing.T) {
 			return text("done"), steps.step(ctx, "kept", nil)
 		})
 		expectText(t, call(h, nil), "done")
-		if log.count("passed over") != 1 || !log.has("tool=work step=dropped") {
+		if log.Count("passed over") != 1 || !log.Has("tool=work step=dropped") {
 			t.Errorf("the log is:\n%s", log)
 		}
 	})

@@ -18,6 +18,7 @@ import (
 
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/memstore"
@@ -176,7 +177,7 @@ type restoreTrial struct {
 	took  time.Duration
 	tries int32
 	runs  int32
-	log   *logRecorder
+	log   *testlog.Buffer
 }
 
 func tryRestore(t *testing.T, restore func(try int32) error) restoreTrial {
@@ -205,7 +206,7 @@ func TestRestoreIsTriedAgainAfterAnError(t *testing.T) {
 	onFakeClock(t, func(t *testing.T) {
 		got := tryRestore(t, func(try int32) error { return map[int32]error{1: errVaultTimeout}[try] })
 		expectText(t, got.task, "yes for ")
-		if got.tries != 2 || got.runs != 2 || got.took > time.Second || !got.log.has(internalHost) {
+		if got.tries != 2 || got.runs != 2 || got.took > time.Second || !got.log.Has(internalHost) {
 			t.Errorf("got %+v", got)
 		}
 	})
@@ -215,7 +216,7 @@ func TestRestoreIsGivenUpAfterAboutALease(t *testing.T) {
 	onFakeClock(t, func(t *testing.T) {
 		got := tryRestore(t, func(int32) error { return errVaultTimeout })
 		expect(t, got.task, object{"status": "failed"})
-		if lines := got.log.count(internalHost); got.runs != 1 || got.took < defaultLease || got.took > 2*defaultLease || got.tries > 30 || lines < 1 || lines > 2 {
+		if lines := got.log.Count(internalHost); got.runs != 1 || got.took < defaultLease || got.took > 2*defaultLease || got.tries > 30 || lines < 1 || lines > 2 {
 			t.Errorf("got %+v", got)
 		}
 	})
@@ -237,7 +238,7 @@ func TestAPanicInRestoreIsMasked(t *testing.T) {
 	onFakeClock(t, func(t *testing.T) {
 		got := tryRestore(t, func(int32) error { panic(internalHost) })
 		expect(t, got.task, object{"status": "failed"})
-		if got.runs != 1 || !got.log.has(internalHost) {
+		if got.runs != 1 || !got.log.Has(internalHost) {
 			t.Errorf("got %+v", got)
 		}
 	})
@@ -247,7 +248,7 @@ func TestARunWithNeitherARequestNorRestoreIsLoggedOnceForEachTool(t *testing.T) 
 	onFakeClock(t, func(t *testing.T) {
 		const line = "Options.Restore"
 		store := memstore.New()
-		start := func(opts taskserver.Options) (*host, *logRecorder) {
+		start := func(opts taskserver.Options) (*host, *testlog.Buffer) {
 			h, log := loggedHost(t, store, opts)
 			h.tool("a", nil, saysDone).tool("b", nil, saysDone).tool("lent", nil, askParked).start()
 			for _, tool := range []string{"a", "b", "a", "a"} {
@@ -258,7 +259,7 @@ func TestARunWithNeitherARequestNorRestoreIsLoggedOnceForEachTool(t *testing.T) 
 		}
 		h, log := start(taskserver.Options{})
 		expectText(t, clientKinds["extension"](h.dial(overMemory), callTo("lent")), "yes for ")
-		if log.count(line) != 2 || log.count("tool=a") != 1 || log.count("tool=b") != 1 {
+		if log.Count(line) != 2 || log.Count("tool=a") != 1 || log.Count("tool=b") != 1 {
 			t.Errorf("the log is:\n%s", log)
 		}
 		must.Succeed(t, h.stopNow())
@@ -266,7 +267,7 @@ func TestARunWithNeitherARequestNorRestoreIsLoggedOnceForEachTool(t *testing.T) 
 		_, log = start(taskserver.Options{Restore: func(ctx context.Context, _ taskserver.Caller, _ *mcp.RequestExtra) (context.Context, error) {
 			return ctx, nil
 		}})
-		if synctest.Wait(); log.has(line) {
+		if synctest.Wait(); log.Has(line) {
 			t.Errorf("with Restore, the log is:\n%s", log)
 		}
 	})

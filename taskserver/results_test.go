@@ -17,6 +17,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
 )
@@ -112,15 +113,15 @@ func TestPanicsAreMaskedAndLogged(t *testing.T) {
 		}, "nil pointer"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var log logRecorder
+			var log testlog.Buffer
 			// With one slot, the second task runs only if the first gave it back.
-			h := newHost(t, nil, taskserver.Options{MaxRunning: 1, Logger: log.logger()}).tool("work", nil, c.f).serve(nil)
+			h := newHost(t, nil, taskserver.Options{MaxRunning: 1, Logger: log.Logger()}).tool("work", nil, c.f).serve(nil)
 			for _, id := range []string{h.as("alice").Start(t, "work", nil), queueTask(t, h.store, "alice", "work", "")} {
 				if got := h.as("alice").Await(t, id, "failed").Get("error").Raw; got != `{"code":-32603,"message":"internal error"}` {
 					t.Errorf("got %s", got)
 				}
 			}
-			if !log.has(c.logged) {
+			if !log.Has(c.logged) {
 				t.Errorf("the log lacks %q", c.logged)
 			}
 		})

@@ -13,6 +13,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/memstore"
@@ -45,7 +46,7 @@ func newSite(t *testing.T, tool *taskserver.ToolOptions, work toolFunc) *site {
 type siteNode struct {
 	*host
 	tap *tappedStore
-	log *logRecorder
+	log *testlog.Buffer
 }
 
 // A tappedLimiter is a tappedStore that is a [taskstore.Limiter].

@@ -131,7 +131,7 @@ func TestACallThatWaitsForASlotPastItsDeadlineIsToldSo(t *testing.T) {
 			}
 		}
 		close(gate.proceed)
-		if synctest.Wait(); gate.runs.Load() != 1 || log.has("store") {
+		if synctest.Wait(); gate.runs.Load() != 1 || log.Has("store") {
 			t.Errorf("the tool ran %d times, and the log is:\n%s", gate.runs.Load(), log)
 		}
 	})

@@ -40,7 +40,7 @@ func newStage(t *testing.T, store taskstore.TaskStore, opts taskserver.Options) 
 		result  = mcp.CallToolResult
 	)
 	if opts.Logger == nil {
-		opts.Logger = slog.New(slog.DiscardHandler)
+		opts.Logger = discardLogger
 	}
 	released := make(chan struct{})
 	s := &stage{

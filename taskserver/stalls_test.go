@@ -16,6 +16,7 @@ import (
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
@@ -25,7 +26,7 @@ import (
 type watchedHost struct {
 	*host
 	db      *gorm.DB
-	log     *logRecorder
+	log     *testlog.Buffer
 	metrics sdkmetric.Reader
 }
 
@@ -59,7 +60,7 @@ func TestAResultThatIsAlwaysRejectedFailsItsTaskAndFreesItsSlot(t *testing.T) {
 		rejected, waiting := alice.Start(t, "rejected", nil), alice.Start(t, "sound", nil)
 		wantFailure(t, alice, rejected, "keeps rejecting this task")
 		wantText(t, alice, waiting, "done")
-		if w.log.count("operation=Complete task="+rejected) != 1 || !w.log.has(cause) {
+		if w.log.Count("operation=Complete task="+rejected) != 1 || !w.log.Has(cause) {
 			t.Errorf("want the fault logged once, got:\n%s", w.log)
 		}
 		w.awaitCount("mcptasks.store.errors operation=Complete,service=test")
@@ -136,8 +137,8 @@ func TestAHandlerThatIgnoresItsContextIsReported(t *testing.T) {
 	alice.Cancel(t, prompt)
 	alice.Cancel(t, stubborn)
 	w.awaitCount("mcptasks.runs.overrun service=test,tool=stubborn")
-	pollUntil(t, "the warning", func() bool { return w.log.has(`keeps other tasks from running" tool=stubborn`) })
-	if w.log.has("tool=prompt") {
+	pollUntil(t, "the warning", func() bool { return w.log.Has(`keeps other tasks from running" tool=stubborn`) })
+	if w.log.Has("tool=prompt") {
 		t.Errorf("a handler that returned was reported:\n%s", w.log)
 	}
 }

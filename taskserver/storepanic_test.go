@@ -20,7 +20,7 @@ func (panicsOnCreate) Create(context.Context, taskstore.NewTask) (*taskstore.Tas
 
 func TestAPanicInTheHostsStoreFailsOnlyItsCall(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, panicsOnCreate{memstore.New()}, taskserver.Options{Logger: slog.New(slog.DiscardHandler)}).tool("ask", nil, askParked).serve(nil)
+	h := newHost(t, panicsOnCreate{memstore.New()}, taskserver.Options{Logger: discardLogger}).tool("ask", nil, askParked).serve(nil)
 	if m := h.as("alice").Send(t, "tools/call", object{"name": "ask"}); m.Code() != jsonrpc.CodeInternalError {
 		t.Errorf("got %s", m.Raw)
 	}

@@ -27,6 +27,7 @@ import (
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/migrations"
 	"github.com/mcptasks/mcptasks/signalbus/redisbus"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
@@ -224,7 +225,7 @@ func TestMetricsCountTasksWithNoOwnerOrIDInALabel(t *testing.T) {
 
 func TestTheLogTellsATasksLifeWithoutItsPayloads(t *testing.T) {
 	t.Parallel()
-	var log logRecorder
+	var log testlog.Buffer
 	h := newHost(t, nil, taskserver.Options{Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))})
 	alice := h.tool("ask", nil, askParked).serve(nil).as("alice~secret")
 	id := alice.Start(t, "ask", object{"password": "secret"})
@@ -262,9 +263,8 @@ func TestReadinessFollowsTheDatabaseAndNotTheBus(t *testing.T) {
 	redisOptions, _ := redis.ParseURL(bus.Reroute(testenv.Redis(t)))
 	client, reader := redis.NewClient(redisOptions), sdkmetric.NewManualReader()
 	t.Cleanup(func() { _, _ = pool.Close(), client.Close() })
-	quiet := slog.New(slog.DiscardHandler)
 	store, err := gormstore.New(db, &gormstore.Options{
-		Bus: redisbus.New(client, &redisbus.Options{Logger: quiet}), Logger: quiet, MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)),
+		Bus: redisbus.New(client, &redisbus.Options{Logger: discardLogger}), Logger: discardLogger, MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)),
 	})
 	if err != nil {
 		t.Fatal(err)

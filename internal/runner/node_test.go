@@ -1,11 +1,9 @@
 package runner_test
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"maps"
 	"reflect"
 	"slices"
@@ -15,6 +13,7 @@ import (
 
 	"github.com/mcptasks/mcptasks/internal/runner"
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -29,13 +28,13 @@ type node struct {
 	s        *scenario
 	name, id string
 	notifier *taskstore.Notifier
+	log testlog.Buffer
 
 	mu          sync.Mutex
 	tools       map[string]runner.Tool
 	isCut, dead bool
 	losses      map[string]int // how many more to lose, by "request CALL" or "reply CALL"
 	partsRead   []string
-	log         bytes.Buffer
 }
 
 func (s *scenario) startNode(a arguments) {
@@ -44,7 +43,7 @@ func (s *scenario) startNode(a arguments) {
 		maps.DeleteFunc(n.tools, func(name string, _ runner.Tool) bool { return !slices.Contains(strings.Split(only, ","), name) })
 	}
 	store := connection{s.store, n}
-	logger := slog.New(slog.NewTextHandler(n, nil))
+	logger := n.log.Logger()
 	n.notifier = taskstore.NewNotifier(store.changes, &taskstore.NotifierOptions{Logger: logger})
 	n.Runner = runner.New(runner.Config{
 		Service: service, Store: store, Tools: n, Lease: lease, MaxRunning: a.number("slots", "10"), Portable: a.flag("portable"),
@@ -129,9 +128,7 @@ func (s *scenario) reads(a arguments) {
 }
 
 func (s *scenario) logged(a arguments) {
-	s.eachNode(a.words[:1], func(n *node) {
-		s.note("node "+n.name, "", "%d in the log", strings.Count(n.log.String(), strings.Join(a.words[1:], " ")))
-	})
+	s.note("node "+a.words[0], "", "%d in the log", s.node(a.words[0]).log.Count(strings.Join(a.words[1:], " ")))
 }
 
 // note says nothing for a node that was killed, whose goroutines live on here.
@@ -141,12 +138,6 @@ func (n *node) note(task, format string, args ...any) {
 	if !n.dead {
 		n.s.note(task, n.name, format, args...)
 	}
-}
-
-func (n *node) Write(p []byte) (int, error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.log.Write(p)
 }
 
 func (n *node) tool(name string) runner.Tool {
