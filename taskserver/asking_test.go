@@ -156,7 +156,7 @@ func TestQuestionThatTheClientCannotAnswerIsRefused(t *testing.T) {
 func TestQuestionsAtOnceShareTheRunsSlot(t *testing.T) {
 	t.Parallel()
 	hog := newGatedTool()
-	tap := tapStore(nil)
+	tap := tapStore(t, nil)
 	h := newHost(t, tap, taskserver.Options{MaxRunning: 1}).tool("hog", nil, hog.run)
 	second := make(chan struct{})
 	alice := h.tool("ask", nil, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
@@ -172,10 +172,10 @@ func TestQuestionsAtOnceShareTheRunsSlot(t *testing.T) {
 	hogID := alice.Start(t, "hog", nil)
 	receive(t, hog.started) // so a waiting run holds no slot
 	answerQuestion(t, alice, id, "A?", "one")
-	tap.awaitMore(t, "Queued", 1)
+	tap.awaitMore("Queued", 1)
 	close(second)
 	answerQuestion(t, alice, id, "B?", "two")
-	tap.awaitMore(t, "Queued", 1)
+	tap.awaitMore("Queued", 1)
 	if h.stored(id).Finished() {
 		t.Error("the run went on with no slot")
 	}

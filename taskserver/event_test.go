@@ -215,6 +215,22 @@ func TestAShutdownLetsTheHookFinish(t *testing.T) {
 	})
 }
 
+func TestAnEventIsDeliveredOnceOnASlowStore(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
+		s := newSite(t, nil, saysDone)
+		events, hooked := s.listen(nil)
+		hooked.tap.injectAlways("SettleEvent", func(ctx context.Context, do func() error) error {
+			if !chans.Sleep(ctx, 3*time.Second) {
+				return ctx.Err()
+			}
+			return do()
+		})
+		s.submit(nil)
+		pass(5 * time.Minute)
+		expectEvents(t, events, "completed")
+	})
+}
+
 func TestAShutdownGivesBackTheEventThatItWasTaking(t *testing.T) {
 	onFakeClock(t, func(t *testing.T) {
 		s := newSite(t, nil, saying(func(context.Context) (string, error) { return "done", nil }))

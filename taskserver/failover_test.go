@@ -118,7 +118,7 @@ func TestFailoverToAReplicaThatLags(t *testing.T) {
 			db.promote()
 			f.beforeReconnecting(storeAt(t, db.Database, db.replica.URL, gormstore.Options{}))
 			db.proxy.Restore()
-			pollUntil(t, "the node to be ready", func() bool { return f.tasks.Ready(t.Context()) == nil })
+			f.awaitReady()
 			for _, c := range cases {
 				c.check()
 			}

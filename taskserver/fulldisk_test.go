@@ -82,7 +82,7 @@ func TestANodeStartsOnAFullDiskAndGetsOverIt(t *testing.T) {
 					return id != ""
 				})
 				wantText(t, alice, id, "done")
-				pollUntil(t, "the node to be ready", func() bool { return w.tasks.Ready(t.Context()) == nil })
+				w.awaitReady()
 			})
 		}
 	})
@@ -104,7 +104,7 @@ func TestTasksOutlastAServerThatAFullDiskStops(t *testing.T) {
 
 		must.Succeed(t, disk.Free())
 		must.Succeed(t, server.Restart(t.Context()))
-		pollUntil(t, "the node to be ready", func() bool { return w.tasks.Ready(t.Context()) == nil })
+		w.awaitReady()
 		if kept := len(allStored(t, w.store)); kept < stored {
 			t.Errorf("%d of %d acknowledged tasks are left", kept, stored)
 		}
@@ -114,12 +114,12 @@ func TestTasksOutlastAServerThatAFullDiskStops(t *testing.T) {
 
 func TestANodeWithNoLeaseYetSweepsButRunsNothing(t *testing.T) {
 	t.Parallel()
-	store := tapStore(nil)
+	store := tapStore(t, nil)
 	store.injectAlways("Renew", func(context.Context, func() error) error { return errors.New("database or disk is full") })
 	h, g := newHost(t, store, taskserver.Options{}), newGatedTool()
 	alice := h.tool("gated", nil, g.run).serve(nil).as("alice")
 	id := alice.Start(t, "gated", nil)
-	store.awaitMore(t, "Expired", 2)
+	store.awaitMore("Expired", 2)
 	if err := h.tasks.Ready(t.Context()); g.runs.Load() > 0 || err == nil || !strings.Contains(err.Error(), "disk is full") {
 		t.Errorf("with no lease, the tool ran %d times, and Ready said %v", g.runs.Load(), err)
 	}

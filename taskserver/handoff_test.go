@@ -3,7 +3,6 @@ package taskserver_test
 import (
 	"context"
 	"errors"
-	"strings"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -146,56 +145,58 @@ func TestFailedEnqueueLeavesTheTaskWithItsHandler(t *testing.T) {
 }
 
 func TestCrashWhileEnqueuingPassesTheSameKeyAgain(t *testing.T) {
-	t.Parallel()
-	store, keys := memstore.New(), make(chan string, 2)
-	first, tap := doomedHost(t, store)
-	id := first.tool("work", safeToRerun, handingOff(func(ctx context.Context, _, key string) error {
-		keys <- key
-		<-ctx.Done()
-		return ctx.Err()
-	})).serve(nil).as("alice").Start(t, "work", nil)
-	key := receive(t, keys)
-	if task := first.stored(id); !task.HandedOff || task.Node == "" {
-		t.Errorf("during enqueue the task must be handed off and still leased: %+v", task)
-	}
-	tap.die(t)
+	onFakeClock(t, func(t *testing.T) {
+		store, keys := memstore.New(), make(chan string, 2)
+		first, tap := doomedHost(t, store)
+		id := first.tool("work", safeToRerun, handingOff(func(ctx context.Context, _, key string) error {
+			keys <- key
+			<-ctx.Done()
+			return ctx.Err()
+		})).serveInMemory().as("alice").Start(t, "work", nil)
+		key := receive(t, keys)
+		if task := first.stored(id); !task.HandedOff || task.Node == "" {
+			t.Errorf("during enqueue the task must be handed off and still leased: %+v", task)
+		}
+		tap.die()
 
-	second := newHost(t, store, briefLease).tool("work", safeToRerun, handingOff(func(_ context.Context, _, key string) error {
-		keys <- key
-		return nil
-	})).serve(nil)
-	if again := receive(t, keys); again != key {
-		t.Errorf("the key was %s and then %s", key, again)
-	}
-	second.outside(id)
+		second := newHost(t, store, briefLease).tool("work", safeToRerun, handingOff(func(_ context.Context, _, key string) error {
+			keys <- key
+			return nil
+		})).serveInMemory()
+		if again := receive(t, keys); again != key {
+			t.Errorf("the key was %s and then %s", key, again)
+		}
+		second.outside(id)
+	})
 }
 
 func TestHandlerThatReturnsDuringItsHandOffRunsOnce(t *testing.T) {
-	t.Parallel()
-	tap, tool := tapStore(nil), newGatedTool()
-	detach := make(chan struct{})
-	tap.injectOnce("Detach", func(_ context.Context, do func() error) error {
-		close(tool.proceed)
-		<-detach
-		return do()
+	onFakeClock(t, func(t *testing.T) {
+		tap, tool := tapStore(t, nil), newGatedTool()
+		detach := make(chan struct{})
+		tap.injectOnce("Detach", func(_ context.Context, do func() error) error {
+			close(tool.proceed)
+			<-detach
+			return do()
+		})
+		h := newHost(t, tap, briefLease).tool("work", nil, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			go handsOff(ctx, req) //nolint:errcheck // the test reads the store
+			return tool.run(ctx, req)
+		}).serveInMemory()
+		id := h.as("alice").Start(t, "work", nil)
+		receive(t, tool.proceed)
+		tap.awaitMore("Leased", 3)
+		close(detach)
+		if h.outside(id); h.stored(id).Attempt != 1 {
+			t.Errorf("the tool ran %d times", h.stored(id).Attempt)
+		}
 	})
-	h := newHost(t, tap, briefLease).tool("work", nil, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		go handsOff(ctx, req) //nolint:errcheck // the test reads the store
-		return tool.run(ctx, req)
-	}).serve(nil)
-	id := h.as("alice").Start(t, "work", nil)
-	receive(t, tool.proceed)
-	tap.awaitMore(t, "Leased", 3)
-	close(detach)
-	if h.outside(id); h.stored(id).Attempt != 1 {
-		t.Errorf("the tool ran %d times", h.stored(id).Attempt)
-	}
 }
 
 // The write that ends a task also ends its watch, before the store has replied.
 func TestOutsideWorkCompletesUnderItsOwnWatch(t *testing.T) {
 	t.Parallel()
-	store := tapStore(memstore.New())
+	store := tapStore(t, memstore.New())
 	h := newHost(t, store, taskserver.Options{}).tool("work", nil, handsOff).serve(nil)
 	task := h.outside(h.as("alice").Start(t, "work", nil))
 	watch, stop, err := task.Watch(t.Context())
@@ -203,13 +204,10 @@ func TestOutsideWorkCompletesUnderItsOwnWatch(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer stop()
-	store.inject(func(ctx context.Context, name string, do func() error) error {
+	store.injectOnce("Report", func(ctx context.Context, do func() error) error {
 		err := do()
-		if strings.Contains(name, "Complete") {
-			<-watch.Done()
-			return errors.Join(err, ctx.Err())
-		}
-		return err
+		<-watch.Done()
+		return errors.Join(err, ctx.Err())
 	})
 	if err := task.Complete(watch, text("done")); err != nil {
 		t.Errorf("Complete = %v", err)

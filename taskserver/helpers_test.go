@@ -5,7 +5,6 @@ import (
 	"iter"
 	"log/slog"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/mcptasks/mcptasks/internal/execute"
 	"github.com/mcptasks/mcptasks/internal/service"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/migrations"
@@ -42,14 +42,22 @@ func storeAt(t *testing.T, d testdb.Database, dsn string, opts gormstore.Options
 	return store
 }
 
-// stored reads a task as the store has it.
+// storedTask reads a task as the store has it.
+func storedTask(t *testing.T, store taskstore.TaskStore, id string) *taskstore.Task {
+	t.Helper()
+	task, err := store.Get(t.Context(), taskstore.Everything(), id)
+	must.Succeed(t, err)
+	return task
+}
+
 func (h *host) stored(id string) *taskstore.Task {
 	h.t.Helper()
-	task, err := h.store.Get(h.t.Context(), taskstore.Everything(), id)
-	if err != nil {
-		h.t.Fatal(err)
-	}
-	return task
+	return storedTask(h.t, h.store, id)
+}
+
+func (h *host) awaitReady() {
+	h.t.Helper()
+	pollUntil(h.t, "the node to be ready", func() bool { return h.tasks.Ready(h.t.Context()) == nil })
 }
 
 // follow yields a task's revisions as the store has them, until it finishes.
@@ -106,8 +114,8 @@ func saysDone(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error
 
 var safeToRerun = &taskserver.ToolOptions{Rerunnable: true}
 
-// briefLease is for tests that wait one out. A node that must live through its
-// test has the default, so that a loaded machine cannot kill it.
+// briefLease is for tests that wait one out. They need a fake clock if they have two live nodes,
+// since on a loaded machine each could take the other for dead.
 var briefLease = taskserver.Options{Lease: 200 * time.Millisecond}
 
 func wantText(t *testing.T, c testrig.Client, id, want string) {

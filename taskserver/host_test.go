@@ -13,6 +13,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/auth"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcptasks/mcptasks/internal/pipenet"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/taskserver"
@@ -34,6 +36,9 @@ func TestMain(m *testing.M) {
 //   - A peer (peer_test.go) is a raw JSON-RPC client of any version, on any transport.
 //   - A tappedStore (tappedstore_test.go) counts a node's calls of its store, and makes them fail.
 //
+// A test whose outcome depends on how long something takes runs on a fake clock (onFakeClock),
+// where no load on the machine can make a lease or a deadline run out.
+//
 // A tool named "blocking" waits for its answer in its handler, and one named "parked" returns its
 // question. A "lazy" tool has ToolOptions.After. A "legacy" client has the tasks of 2025-11-25.
 
@@ -46,6 +51,7 @@ type host struct {
 	tasks  *taskserver.Runtime
 	server *mcp.Server
 	url    string
+	client *http.Client // nil unless it serves in memory
 }
 
 // newHost makes a node that is not yet serving. A nil store is a new memstore.
@@ -76,22 +82,38 @@ func (h *host) handler(opts *mcp.StreamableHTTPOptions) http.Handler {
 	return h.tasks.Handler(func(*http.Request) *mcp.Server { return h.server }, opts)
 }
 
-// serve starts the node behind bearer tokens, whose user is the text before any ~.
-func (h *host) serve(opts *mcp.StreamableHTTPOptions) *host {
+// withTokens puts a handler behind bearer tokens, whose user is the text before any ~.
+func withTokens(next http.Handler) http.Handler {
 	verify := func(_ context.Context, token string, _ *http.Request) (*auth.TokenInfo, error) {
 		user, _, _ := strings.Cut(token, "~")
 		return &auth.TokenInfo{UserID: user, Scopes: []string{"run"}, Expiration: time.Now().Add(time.Hour), Extra: object{"token": token}}, nil
 	}
-	return h.serveHandler(auth.RequireBearerToken(verify, nil)(h.handler(opts)))
+	return auth.RequireBearerToken(verify, nil)(next)
 }
 
-// serveHandler starts the node, and stops it when the test ends.
+// serve starts the node on loopback, behind bearer tokens.
+func (h *host) serve(opts *mcp.StreamableHTTPOptions) *host {
+	return h.serveHandler(withTokens(h.handler(opts)))
+}
+
+// serveInMemory is serve for a test on a fake clock, which would stand still while a goroutine
+// waited on a real socket.
+func (h *host) serveInMemory() *host {
+	pipes := pipenet.Listen()
+	h.client = &http.Client{Transport: &http.Transport{DialContext: pipes.Dial}}
+	return h.serveOn(&httptest.Server{Listener: pipes, Config: &http.Server{Handler: withTokens(h.handler(nil))}})
+}
+
+// serveHandler starts the node on loopback, with a handler of the test's own.
 func (h *host) serveHandler(handler http.Handler) *host {
+	return h.serveOn(httptest.NewUnstartedServer(handler))
+}
+
+// serveOn starts the node and web, and stops both when the test ends.
+func (h *host) serveOn(web *httptest.Server) *host {
 	h.t.Helper()
-	if err := h.tasks.Start(h.t.Context()); err != nil {
-		h.t.Fatal(err)
-	}
-	web := httptest.NewServer(handler)
+	must.Succeed(h.t, h.tasks.Start(h.t.Context()))
+	web.Start()
 	h.t.Cleanup(func() {
 		_ = h.stopNow() // the test may have taken its database away
 		web.CloseClientConnections()
@@ -108,7 +130,9 @@ func (h *host) stopNow() error {
 	return h.tasks.Shutdown(ctx)
 }
 
-func (h *host) as(token string) testrig.Client { return testrig.Client{URL: h.url, Token: token} }
+func (h *host) as(token string) testrig.Client {
+	return testrig.Client{URL: h.url, Token: token, HTTP: h.client}
+}
 
 func text(s string) *mcp.CallToolResult {
 	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: s}}}

@@ -3,7 +3,6 @@ package taskserver_test
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"maps"
 	"runtime"
 	"runtime/debug"
@@ -35,7 +34,7 @@ func underRace() bool {
 // of the given tool waiting.
 func idleCalls(t *testing.T, tool string, n int) (calls map[string]int) {
 	synctest.Test(t, func(t *testing.T) {
-		tap := tapStore(nil)
+		tap := tapStore(t, nil)
 		var polls atomic.Int32
 		notifier := taskstore.NewNotifier(func(context.Context, map[string]int64) (map[string]*taskstore.Task, error) {
 			polls.Add(1)
@@ -119,7 +118,7 @@ func TestParkedTaskHoldsNoGoroutineOrMemory(t *testing.T) {
 }
 
 func TestAddingToolsStartsNothingAndShutdownLeavesNothing(t *testing.T) {
-	tap := tapStore(storeAt(t, testdb.SQLite, testdb.SQLite.Create(t), gormstore.Options{}))
+	tap := tapStore(t, storeAt(t, testdb.SQLite, testdb.SQLite.Create(t), gormstore.Options{}))
 	others := goleak.IgnoreCurrent()
 	t.Run("node", func(t *testing.T) {
 		others := goleak.IgnoreCurrent()
@@ -139,5 +138,5 @@ func TestAddingToolsStartsNothingAndShutdownLeavesNothing(t *testing.T) {
 		}
 		withoutTasks(alice).Result(t, "tools/call", callTo("blocking"))
 	})
-	goleak.VerifyNone(t, others)
+	expectNoNewGoroutines(t, others)
 }

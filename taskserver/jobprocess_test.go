@@ -50,11 +50,7 @@ func TestJobsSurviveAKilledWorker(t *testing.T) {
 		next := alice.Start(t, "exclusive", plus(exclusiveLog.arguments(0), "key", "prod"))
 		wantText(t, alice, chatter, "done")
 		flaky := submit("flaky", object{"file": flakyLog, "failures": 99})
-		stored := func(id string) *taskstore.Task {
-			task, err := store.Get(t.Context(), taskstore.Everything(), id)
-			must.Succeed(t, err)
-			return task
-		}
+		stored := func(id string) *taskstore.Task { return storedTask(t, store, id) }
 		pollUntil(t, "the waits", func() bool { return stored(gate).Suspended && stored(nap).Entries >= 2 && stored(flaky).Entries >= 2 })
 		expectEqual(t, "the log while the place is held", exclusiveLog.lines(), "start")
 		worker.Kill()

@@ -21,7 +21,7 @@ var (
 
 func TestLazyCallWritesNothingIfQuick(t *testing.T) {
 	t.Parallel()
-	tap := tapStore(nil)
+	tap := tapStore(t, nil)
 	h := newHost(t, tap, taskserver.Options{}).tool("work", afterAnHour, saysDone).serve(nil)
 	for range 5 {
 		if got := h.as("alice").Result(t, "tools/call", callTo("work")); got.Get("content.0.text").Str != "done" {
@@ -86,34 +86,35 @@ func TestLazyCallChecksIdentityAndQuotaFirst(t *testing.T) {
 }
 
 func TestLazyCallGoesOnInlineIfItsTaskCannotBeWritten(t *testing.T) {
-	t.Parallel()
-	for name, fault := range map[string]func(context.Context, func() error) error{"request lost": loseRequest, "reply lost": loseReply} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			tap, tool := tapStore(nil), newGatedTool()
-			tap.injectAlways("Create", fault)
-			var log testlog.Buffer
-			h := newHost(t, tap, taskserver.Options{Lease: briefLease.Lease, Logger: log.Logger()}).tool("work", afterAMoment, tool.run).serve(nil)
-			response := callInBackground(t.Context(), h.as("alice"), "work")
-			pollUntil(t, "the promotion", func() bool { return log.Has("goes on inline") })
-			tap.awaitMore(t, "Leased", 2)
-			close(tool.proceed)
-			if m := receive(t, response); m.Get("result.content.0.text").Str != "done" {
-				t.Errorf("got %s", m.Raw)
-			}
-			for _, stray := range allStored(t, tap) {
-				wantFailure(t, h.as("alice"), stray.ID, "without this task")
-			}
-			if runs := tool.runs.Load(); runs != 1 {
-				t.Errorf("the tool ran %d times", runs)
-			}
-		})
+	type loss struct {
+		fault  func(context.Context, func() error) error
+		strays int // tasks that were stored all the same
 	}
+	eachOnFakeClock(t, map[string]loss{"request lost": {loseRequest, 0}, "reply lost": {loseReply, 1}}, func(t *testing.T, c loss) {
+		tap, tool := tapStore(t, nil), newGatedTool()
+		tap.injectAlways("Create", c.fault)
+		var log testlog.Buffer
+		h := newHost(t, tap, taskserver.Options{Lease: briefLease.Lease, Logger: log.Logger()}).tool("work", afterAMoment, tool.run).serveInMemory()
+		response := callInBackground(t.Context(), h.as("alice"), "work")
+		pollUntil(t, "the promotion", func() bool { return log.Has("goes on inline") })
+		tap.awaitMore("Leased", 2)
+		close(tool.proceed)
+		if m := receive(t, response); m.Get("result.content.0.text").Str != "done" {
+			t.Errorf("got %s", m.Raw)
+		}
+		h.expectStored(c.strays)
+		for _, stray := range allStored(t, tap) {
+			wantFailure(t, h.as("alice"), stray.ID, "without this task")
+		}
+		if runs := tool.runs.Load(); runs != 1 {
+			t.Errorf("the tool ran %d times", runs)
+		}
+	})
 }
 
 func TestLazyCallDoesNotWaitForASilentStore(t *testing.T) {
 	t.Parallel()
-	tap := tapStore(nil)
+	tap := tapStore(t, nil)
 	tap.injectOnce("Unfinished", neverReply)
 	h := newHost(t, tap, taskserver.Options{}).tool("work", afterAnHour, saysDone).serve(nil)
 	if got := h.as("alice").Result(t, "tools/call", callTo("work")); got.Get("content.0.text").Str != "done" {

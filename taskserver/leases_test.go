@@ -20,7 +20,7 @@ const defaultLease = 30 * time.Second
 // clockedNode starts a node with no HTTP, whose tool "work" is f.
 func clockedNode(t *testing.T, store taskstore.TaskStore, opts *taskserver.ToolOptions, f toolFunc) (*host, *tappedStore) {
 	t.Helper()
-	tap := tapStore(store)
+	tap := tapStore(t, store)
 	h := newHost(t, tap, taskserver.Options{Logger: discardLogger}).tool("work", opts, f).start()
 	synctest.Wait()
 	return h, tap
@@ -45,13 +45,13 @@ func (s *tappedStore) awaitRenewal() {
 }
 
 // slowDown makes each call take a round trip.
-func (s *tappedStore) slowDown(t *testing.T, roundTrip time.Duration) {
+func (s *tappedStore) slowDown(roundTrip time.Duration) {
 	s.inject(func(_ context.Context, _ string, do func() error) error {
 		time.Sleep(roundTrip / 2)
 		defer time.Sleep(roundTrip / 2)
 		return do()
 	})
-	t.Cleanup(func() {
+	s.t.Cleanup(func() {
 		s.inject(nil)
 		time.Sleep(roundTrip) // the clock would stand still while Shutdown waits for a call
 	})
@@ -72,7 +72,7 @@ func TestDeadNodesTasksAreRecoveredAsItsLeaseEnds(t *testing.T) {
 			clockedNode(t, store, safeToRerun, saysDone)
 			time.Sleep(lived / 2)
 			tap.awaitRenewal()
-			tap.die(t)
+			tap.die()
 			time.Sleep(defaultLease / 2)
 			if len(tool.stopped) > 0 {
 				t.Error("tasks were taken while their lease held")
@@ -95,13 +95,13 @@ func TestRecoveryTakesAFewRoundTripsHoweverManyTools(t *testing.T) {
 	for offset := time.Duration(0); offset < defaultLease/4; offset += roundTrip * 3 / 4 {
 		synctest.Test(t, func(t *testing.T) {
 			store := memstore.New()
-			tap := tapStore(store)
+			tap := tapStore(t, store)
 			survivor := newHost(t, tap, taskserver.Options{Logger: discardLogger})
 			for _, tool := range tools {
 				survivor.tool(tool, safeToRerun, saysDone)
 			}
 			survivor.start()
-			tap.slowDown(t, roundTrip)
+			tap.slowDown(roundTrip)
 			time.Sleep(defaultLease + offset)
 			dieHolding(t, store, "dead", slices.Concat(tools, tools, tools)...)
 			time.Sleep(defaultLease + trips*roundTrip)
@@ -287,7 +287,7 @@ func TestOneSilentQueryDoesNotStallTheNode(t *testing.T) {
 		store := memstore.New()
 		queueTask(t, store, "alice", "work", "")
 		_, dying := clockedNode(t, store, safeToRerun, newGatedTool().run)
-		dying.die(t)
+		dying.die()
 		_, tap := clockedNode(t, store, safeToRerun, saysDone)
 		tap.mu.Lock()
 		clear(tap.calls)

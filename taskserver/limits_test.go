@@ -124,34 +124,36 @@ func TestLimitOnSteps(t *testing.T) {
 }
 
 func TestRetentionCountsFromTheFinish(t *testing.T) {
-	t.Parallel()
-	const retention = 1500 * time.Millisecond
-	tool := newGatedTool()
-	h := newHost(t, nil, taskserver.Options{}).tool("work", &taskserver.ToolOptions{Retention: retention}, tool.run).serve(nil)
-	alice := h.as("alice")
-	id := alice.Start(t, "work", nil)
-	pollUntil(t, "ttlMs to grow", func() bool {
-		time.Sleep(100 * time.Millisecond)
-		return alice.Get(t, id).Get("ttlMs").Int() > 2*retention.Milliseconds()
-	})
-	tool.finishesOnce(t, alice, id)
-	pollUntil(t, "the sweep", func() bool {
-		parts, err := h.store.Parts(t.Context(), &taskstore.Task{ID: id}, taskstore.CallPart)
-		return err == nil && len(parts) == 0
+	onFakeClock(t, func(t *testing.T) {
+		const retention = time.Minute
+		tool := newGatedTool()
+		h := newHost(t, nil, taskserver.Options{}).tool("work", &taskserver.ToolOptions{Retention: retention}, tool.run).serveInMemory()
+		alice := h.as("alice")
+		id := alice.Start(t, "work", nil)
+		pass(2 * retention)
+		expect(t, alice.Get(t, id), object{"ttlMs": 3 * retention.Milliseconds()})
+		tool.finishesOnce(t, alice, id)
+		pass(retention - time.Second)
+		expect(t, alice.Get(t, id), object{"status": "completed"})
+		pass(3 * time.Second)
+		if parts, err := h.store.Parts(t.Context(), &taskstore.Task{ID: id}, taskstore.CallPart); err != nil || len(parts) > 0 {
+			t.Errorf("past its retention, the sweep has left %d of its parts: %v", len(parts), err)
+		}
 	})
 }
 
 func TestMaxAgeStopsTheWorkAndFreesTheQuota(t *testing.T) {
-	t.Parallel()
-	tool := newGatedTool()
-	h := newHost(t, nil, taskserver.Options{MaxUnfinished: 1, MaxRunning: 1})
-	alice := h.tool("stuck", &taskserver.ToolOptions{MaxAge: time.Second}, tool.run).tool("work", nil, saysDone).serve(nil).as("alice")
-	id := alice.Start(t, "stuck", nil)
-	if cause := receive(t, tool.stopped); !errors.Is(cause, taskserver.ErrStopped) {
-		t.Errorf("stopped by %v", cause)
-	}
-	wantFailure(t, alice, id, "maximum age")
-	wantText(t, alice, alice.Start(t, "work", nil), "done")
+	onFakeClock(t, func(t *testing.T) {
+		tool := newGatedTool()
+		h := newHost(t, nil, taskserver.Options{MaxUnfinished: 1, MaxRunning: 1})
+		alice := h.tool("stuck", &taskserver.ToolOptions{MaxAge: time.Second}, tool.run).tool("work", nil, saysDone).serveInMemory().as("alice")
+		id := alice.Start(t, "stuck", nil)
+		if cause := receive(t, tool.stopped); !errors.Is(cause, taskserver.ErrStopped) {
+			t.Errorf("stopped by %v", cause)
+		}
+		wantFailure(t, alice, id, "maximum age")
+		wantText(t, alice, alice.Start(t, "work", nil), "done")
+	})
 }
 
 // neverPolled is a store on which a lost wake-up is lost for good.
@@ -247,27 +249,29 @@ func TestBusyToolDoesNotHoldUpOthers(t *testing.T) {
 }
 
 func TestClaimsRotateAmongOwners(t *testing.T) {
-	t.Parallel()
-	served := make(chan string, 16)
-	tap := tapStore(nil)
-	h := newHost(t, tap, taskserver.Options{MaxRunning: 1}).tool("work", nil, func(ctx context.Context, _ *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		served <- taskserver.CallerFrom(ctx).UserID
-		return text("done"), nil
+	onFakeClock(t, func(t *testing.T) {
+		served := make(chan string, 16)
+		tap := tapStore(t, nil)
+		h := newHost(t, tap, taskserver.Options{MaxRunning: 1}).tool("work", nil, func(ctx context.Context, _ *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			served <- taskserver.CallerFrom(ctx).UserID
+			time.Sleep(time.Second) // the work
+			return text("done"), nil
+		})
+		for _, user := range strings.Fields("a a a a b b c") {
+			queueTask(t, h.store, user, "work", "")
+		}
+		h.start()
+		var order []string
+		for range 7 {
+			order = append(order, receive(t, served))
+		}
+		if want := strings.Fields("a b c a b a a"); !slices.Equal(order, want) {
+			t.Errorf("served %v, want %v", order, want)
+		}
+		if loaded := tap.count("Parts"); loaded != len(order) {
+			t.Errorf("%d calls were loaded: tasks raced for the slot", loaded)
+		}
 	})
-	for _, user := range strings.Fields("a a a a b b c") {
-		queueTask(t, h.store, user, "work", "")
-	}
-	h.serve(nil)
-	var order []string
-	for range 7 {
-		order = append(order, receive(t, served))
-	}
-	if want := strings.Fields("a b c a b a a"); !slices.Equal(order, want) {
-		t.Errorf("served %v, want %v", order, want)
-	}
-	if loaded := tap.count("Parts"); loaded != len(order) {
-		t.Errorf("%d calls were loaded: tasks raced for the slot", loaded)
-	}
 }
 
 // An unreadableStore cannot load the parts of one task.

@@ -155,32 +155,35 @@ func TestListenRefusesBadOrTooManyIDs(t *testing.T) {
 }
 
 func TestASlowListenerHoldsUpNobodyAndStillGetsEveryEnd(t *testing.T) {
-	t.Parallel()
-	s := newStage(t, nil, taskserver.Options{}).serve(nil)
-	serverIn, clientOut := io.Pipe()
-	clientIn, serverOut := io.Pipe() // a write blocks until it is read
-	if _, err := s.tasks.Connect(t.Context(), s.server, &mcp.IOTransport{Reader: serverIn, Writer: serverOut}); err != nil {
-		t.Fatal(err)
-	}
-	defer clientOut.Close()
-	quick := s.dial(overMemory).withTasks()
-	id := quick.start("held")
-	listen := encodeJSON(object{"jsonrpc": "2.0", "id": 1, "method": "subscriptions/listen", "params": plus(toTasks([]string{id}), "_meta", quick.meta())})
-	_, _ = clientOut.Write(append(listen, '\n'))
-	_, _ = clientIn.Read(make([]byte, 4096)) // the acknowledgement, and then nothing for a while
-
-	quick.listen(toTasks([]string{id}))
-	for n := range 3 {
-		for s.reports <- float64(n + 1); quick.next("notifications/tasks").Get(`params._meta.*/progress.progress`).Int() <= int64(n); {
+	onFakeClock(t, func(t *testing.T) {
+		s := newStage(t, nil, taskserver.Options{})
+		s.start()
+		serverIn, clientOut := io.Pipe()
+		clientIn, serverOut := io.Pipe() // a write blocks until it is read
+		if _, err := s.tasks.Connect(t.Context(), s.server, &mcp.IOTransport{Reader: serverIn, Writer: serverOut}); err != nil {
+			t.Fatal(err)
 		}
-	}
-	s.release()
-	quick.poll(id, "completed")
+		defer clientOut.Close()
+		quick := s.dial(overMemory).withTasks()
+		id := quick.start("held")
+		listen := encodeJSON(object{"jsonrpc": "2.0", "id": 1, "method": "subscriptions/listen", "params": plus(toTasks([]string{id}), "_meta", quick.meta())})
+		_, _ = clientOut.Write(append(listen, '\n'))
+		_, _ = clientIn.Read(make([]byte, 4096)) // the acknowledgement, and then nothing for a while
 
-	slow := linePeer(t, clientIn, clientOut)
-	if slow.pushed("notifications/tasks").Get("status").Str != "completed" { // what it was writing
-		expect(t, slow.pushed("notifications/tasks"), object{"status": "completed", "result.content.0.text": "released"})
-	}
+		quick.listen(toTasks([]string{id}))
+		for n := range 3 {
+			for s.reports <- float64(n + 1); quick.next("notifications/tasks").Get(`params._meta.*/progress.progress`).Int() <= int64(n); {
+			}
+		}
+		s.release()
+		quick.poll(id, "completed")
+		pass(0) // the end has reached every listener's feed
+
+		slow := linePeer(t, clientIn, clientOut)
+		if slow.pushed("notifications/tasks").Get("status").Str != "completed" { // what it was writing
+			expect(t, slow.pushed("notifications/tasks"), object{"status": "completed", "result.content.0.text": "released"})
+		}
+	})
 }
 
 func TestAListenEndsWhenItsClientGivesUp(t *testing.T) {

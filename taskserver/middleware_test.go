@@ -79,7 +79,6 @@ var timeoutMiddleware = map[string]mcp.Middleware{
 }
 
 func TestMiddlewareRedactsButDoesNotTimeOutATask(t *testing.T) {
-	t.Parallel()
 	slow := overrunning(func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		select {
 		case <-ctx.Done():
@@ -97,40 +96,37 @@ func TestMiddlewareRedactsButDoesNotTimeOutATask(t *testing.T) {
 		}
 		return slow(ctx, req)
 	}
-	// Every host is set up before any waits, so that they wait together.
-	var checks []func()
+	type setup struct {
+		timeout mcp.Middleware
+		added   string
+	}
+	cases := map[string]setup{}
 	for kind, timeout := range timeoutMiddleware {
-		for _, when := range []string{"before the tools", "after the tools", "after Start", "after a request"} {
-			h := newHost(t, nil, taskserver.Options{})
-			addAt := func(now string) {
-				if now == when {
-					h.server.AddReceivingMiddleware(redactSecrets, timeout)
-				}
-			}
-			addAt("before the tools")
-			h.tool("eager", nil, slow).tool("resumed", nil, resumed).tool("lazy", &taskserver.ToolOptions{After: time.Hour}, slow)
-			addAt("after the tools")
-			alice := h.serve(nil).as("alice")
-			addAt("after Start")
-			alice.Result(t, "tools/list", nil)
-			addAt("after a request")
-			for _, tool := range []string{"eager", "resumed", "lazy"} {
-				response := callInBackground(t.Context(), alice, tool)
-				checks = append(checks, func() {
-					t.Run(kind+", "+when+", "+tool, func(t *testing.T) {
-						id := receive(t, response).Get("result.taskId").Str
-						wantText(t, alice, id, "the ***")
-						if outcome := string(h.stored(id).Outcome); strings.Contains(outcome, "secret") {
-							t.Errorf("stored %s", outcome)
-						}
-					})
-				})
-			}
+		for _, added := range []string{"before the tools", "after the tools", "after Start", "after a request"} {
+			cases[kind+", "+added] = setup{timeout, added}
 		}
 	}
-	for _, check := range checks {
-		check()
-	}
+	eachOnFakeClock(t, cases, func(t *testing.T, c setup) {
+		h := newHost(t, nil, taskserver.Options{})
+		addAt := func(now string) {
+			if now == c.added {
+				h.server.AddReceivingMiddleware(redactSecrets, c.timeout)
+			}
+		}
+		addAt("before the tools")
+		h.tool("eager", nil, slow).tool("resumed", nil, resumed).tool("lazy", afterAnHour, slow)
+		addAt("after the tools")
+		alice := h.serveInMemory().as("alice")
+		addAt("after Start")
+		alice.Result(t, "tools/list", nil)
+		addAt("after a request")
+		for _, tool := range []string{"eager", "resumed", "lazy"} {
+			id := alice.Start(t, tool, nil)
+			if got, outcome := alice.Text(t, id), string(h.stored(id).Outcome); got != "the ***" || strings.Contains(outcome, "secret") {
+				t.Errorf("%s: the result is %q, and %s is stored", tool, got, outcome)
+			}
+		}
+	})
 }
 
 func TestSendingMiddlewareRedactsProgressWheneverItWasAdded(t *testing.T) {
@@ -174,16 +170,17 @@ func TestSendingMiddlewareRedactsProgressWheneverItWasAdded(t *testing.T) {
 }
 
 func TestMiddlewareTimesOutACallThatIsNoTask(t *testing.T) {
-	t.Parallel()
-	tool := newGatedTool()
-	for kind, timeout := range timeoutMiddleware {
-		h := newHost(t, nil, taskserver.Options{}).tool("work", nil, overrunning(tool.run))
-		h.server.AddReceivingMiddleware(timeout)
-		if m := withoutTasks(h.serve(nil).as("alice")).Send(t, "tools/call", callTo("work")); m.Get("error.message").Str != "timed out" {
-			t.Errorf("%s: got %s", kind, m.Raw)
+	onFakeClock(t, func(t *testing.T) {
+		tool := newGatedTool()
+		for kind, timeout := range timeoutMiddleware {
+			h := newHost(t, nil, taskserver.Options{}).tool("work", nil, overrunning(tool.run))
+			h.server.AddReceivingMiddleware(timeout)
+			if m := withoutTasks(h.serveInMemory().as("alice")).Send(t, "tools/call", callTo("work")); m.Get("error.message").Str != "timed out" {
+				t.Errorf("%s: got %s", kind, m.Raw)
+			}
+			_ = receive(t, tool.stopped)
 		}
-		_ = receive(t, tool.stopped)
-	}
+	})
 }
 
 func TestMiddlewareSeesEveryRequestAndRun(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -118,7 +117,7 @@ func TestWorkWaitsOutAnOutageOfPostgres(t *testing.T) {
 	t.Parallel()
 	dsn := testenv.Postgres(t)
 	proxy, tool := testenv.Proxy(t, dsn), newGatedTool()
-	tap := tapStore(storeAt(t, testdb.Postgres, proxy.Reroute(dsn), gormstore.Options{}))
+	tap := tapStore(t, storeAt(t, testdb.Postgres, proxy.Reroute(dsn), gormstore.Options{}))
 	after := func(f toolFunc) toolFunc {
 		return func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			_, _ = tool.run(ctx, req)
@@ -140,7 +139,7 @@ func TestWorkWaitsOutAnOutageOfPostgres(t *testing.T) {
 	if m := alice.Send(t, "tools/call", callTo("result")); !strings.Contains(m.Get("error.message").Str, "unreachable") {
 		t.Errorf("a call in the outage got %s", m.Raw)
 	}
-	tap.awaitMore(t, "Renew", 20) // over a lease
+	tap.awaitMore("Renew", 20) // over a lease
 	proxy.Restore()
 	alice.Answer(t, question, object{"answer": "yes"})
 	wantText(t, alice, question, "yes for alice")

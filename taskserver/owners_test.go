@@ -20,9 +20,9 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/taskclient"
-	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
@@ -54,7 +54,7 @@ func TestAnotherUsersTaskIsLikeAnUnknownOne(t *testing.T) {
 func TestServicesOnOneStoreKeepApart(t *testing.T) {
 	t.Parallel()
 	ours := newHost(t, nil, taskserver.Options{}).tool("ask", nil, askParked).serve(nil)
-	tap := tapStore(ours.store)
+	tap := tapStore(t, ours.store)
 	theirs := newHost(t, tap, taskserver.Options{})
 	theirs.tasks = taskserver.New("other", tap, nil)
 	theirs.tool("ask", nil, saysDone).serve(nil)
@@ -68,7 +68,7 @@ func TestServicesOnOneStoreKeepApart(t *testing.T) {
 		t.Fatal(err)
 	}
 	answerKey(t, ours.as("alice"), id, key, "yes")
-	tap.awaitMore(t, "Queued", 2)
+	tap.awaitMore("Queued", 2)
 	if !ours.stored(id).Queued() {
 		t.Error("the other service took the task")
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"log/slog"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -63,7 +62,7 @@ func newSupervisedCluster(t *testing.T) *supervisedCluster {
 
 // runNode returns once its node has crashed, or ctx has ended.
 func (s *supervisedCluster) runNode(ctx context.Context, index int) {
-	tap := tapStore(s.store)
+	tap := tapStore(s.t, s.store)
 	alive, end := context.WithCancel(ctx)
 	defer end()
 	crash := sync.OnceFunc(func() { tap.unplug(); s.crashes.Add(1); end() })
@@ -120,9 +119,7 @@ func (s *supervisedCluster) queue(n int, tool, arguments string) (ids []string) 
 }
 
 func (s *supervisedCluster) task(id string) *taskstore.Task {
-	task, err := s.store.Get(s.t.Context(), taskstore.Everything(), id)
-	must.Succeed(s.t, err)
-	return task
+	return storedTask(s.t, s.store, id)
 }
 
 // crashAll crashes every node, through no fault of any task.

@@ -168,7 +168,7 @@ func TestAReportsRawFormIsGoneAtTheFinish(t *testing.T) {
 func TestAReportSurvivesTheNodeThatWasFinishingIt(t *testing.T) {
 	t.Parallel()
 	for name, stop := range map[string]func(*host, *tappedStore){
-		"crash":    func(h *host, tap *tappedStore) { tap.die(h.t) },
+		"crash":    func(_ *host, tap *tappedStore) { tap.die() },
 		"shutdown": func(h *host, _ *tappedStore) { must.Succeed(h.t, h.stopNow()) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -176,7 +176,7 @@ func TestAReportSurvivesTheNodeThatWasFinishingIt(t *testing.T) {
 				var enqueued atomic.Int32
 				handsOff := handingOff(func(context.Context, string, string) error { enqueued.Add(1); return nil })
 				store, finishing := memstore.New(), make(chan struct{})
-				tap := tapStore(store)
+				tap := tapStore(t, store)
 				doomed := newHost(t, tap, taskserver.Options{}).tool("work", nil, handsOff) // which is not re-runnable
 				doomed.server.AddReceivingMiddleware(aroundToolCalls(func(ctx context.Context, next func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
 					res, err := next(ctx)

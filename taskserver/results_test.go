@@ -155,7 +155,7 @@ func TestAwkwardBytesSurvive(t *testing.T) {
 
 func TestPlainTaskCostsTwoWrites(t *testing.T) {
 	t.Parallel()
-	tap := tapStore(nil)
+	tap := tapStore(t, nil)
 	var writes []string
 	h := newHost(t, tap, taskserver.Options{}).tool("work", nil, saysDone).serve(nil)
 	recorded := make(chan string, 16)
@@ -177,7 +177,7 @@ func TestPlainTaskCostsTwoWrites(t *testing.T) {
 func TestProgressBurstIsCoalesced(t *testing.T) {
 	t.Parallel()
 	const reports = 2000
-	tap, tool := tapStore(nil), newGatedTool()
+	tap, tool := tapStore(t, nil), newGatedTool()
 	var took atomic.Int64
 	h := newHost(t, tap, taskserver.Options{}).tool("work", nil, func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		start := time.Now()

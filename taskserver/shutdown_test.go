@@ -115,36 +115,38 @@ func TestShutdownMakesATaskOfALazyCall(t *testing.T) {
 }
 
 func TestShutdownWaitsForAResultThatIsBeingWritten(t *testing.T) {
-	t.Parallel()
-	tap, writing := tapStore(nil), make(chan struct{})
-	tap.injectOnce("Complete", func(ctx context.Context, do func() error) error {
-		close(writing)
-		select {
-		case <-time.After(1500 * time.Millisecond): // a slow commit
-		case <-ctx.Done():
+	onFakeClock(t, func(t *testing.T) {
+		tap, writing := tapStore(t, nil), make(chan struct{})
+		tap.injectOnce("Complete", func(ctx context.Context, do func() error) error {
+			close(writing)
+			select {
+			case <-time.After(1500 * time.Millisecond): // a slow commit
+			case <-ctx.Done():
+			}
+			return do()
+		})
+		h := newHost(t, tap, taskserver.Options{}).tool("work", nil, saysDone).serveInMemory()
+		id := h.as("alice").Start(t, "work", nil)
+		receive(t, writing)
+		if err := h.stopNow(); err != nil || h.stored(id).Status != taskstore.Completed {
+			t.Errorf("Shutdown gave %v, and the task is %s", err, h.stored(id).Status)
 		}
-		return do()
 	})
-	h := newHost(t, tap, taskserver.Options{}).tool("work", nil, saysDone).serve(nil)
-	id := h.as("alice").Start(t, "work", nil)
-	receive(t, writing)
-	if err := h.stopNow(); err != nil || h.stored(id).Status != taskstore.Completed {
-		t.Errorf("Shutdown gave %v, and the task is %s", err, h.stored(id).Status)
-	}
 }
 
 func TestShutdownWithoutItsStoreSaysSoAndRunsNothingTwice(t *testing.T) {
-	t.Parallel()
-	tap, tool := tapStore(nil), newGatedTool()
-	h := newHost(t, tap, taskserver.Options{}).tool("work", nil, tool.run).serve(nil)
-	id := h.as("alice").Start(t, "work", nil)
-	receive(t, tool.started)
-	// Refused at once, where an outage would take five seconds.
-	tap.injectAlways("Fail", func(context.Context, func() error) error { return taskstore.ErrInvalid })
-	if err := h.stopNow(); err == nil || !strings.Contains(err.Error(), id) {
-		t.Errorf("Shutdown gave %v", err)
-	}
-	wantFailure(t, newHost(t, tap.TaskStore, briefLease).tool("work", nil, saysDone).serve(nil).as("alice"), id, "may have run in part")
+	onFakeClock(t, func(t *testing.T) {
+		tap, tool := tapStore(t, nil), newGatedTool()
+		h := newHost(t, tap, taskserver.Options{}).tool("work", nil, tool.run).serveInMemory()
+		id := h.as("alice").Start(t, "work", nil)
+		receive(t, tool.started)
+		// Refused at once, where an outage would take five seconds.
+		tap.injectAlways("Fail", func(context.Context, func() error) error { return taskstore.ErrInvalid })
+		if err := h.stopNow(); err == nil || !strings.Contains(err.Error(), id) {
+			t.Errorf("Shutdown gave %v", err)
+		}
+		wantFailure(t, newHost(t, tap.TaskStore, briefLease).tool("work", nil, saysDone).serveInMemory().as("alice"), id, "may have run in part")
+	})
 }
 
 func TestRuntimeStartsOnceAndOutlivesStartsContext(t *testing.T) {

@@ -58,7 +58,7 @@ func (s tappedLimiter) Acquire(ctx context.Context, t *taskstore.Task) ([]string
 
 // node starts another node.
 func (s *site) node(middleware ...mcp.Middleware) *siteNode {
-	n := &siteNode{tap: tapStore(s.store)}
+	n := &siteNode{tap: tapStore(s.t, s.store)}
 	n.host, n.log = loggedHost(s.t, tappedLimiter{n.tap}, s.opts)
 	n.server.AddReceivingMiddleware(middleware...)
 	if n.tool("work", s.tool, s.work).start(); s.first == nil {
@@ -67,7 +67,7 @@ func (s *site) node(middleware ...mcp.Middleware) *siteNode {
 	return n
 }
 
-func (n *siteNode) crash() { n.tap.die(n.t) }
+func (n *siteNode) crash() { n.tap.die() }
 
 func (n *siteNode) submit(user string, arguments object, opts *taskserver.SubmitOptions) string {
 	n.t.Helper()
@@ -83,9 +83,7 @@ func (n *siteNode) submit(user string, arguments object, opts *taskserver.Submit
 // stored returns a task as the store has it, whichever nodes have crashed.
 func (s *site) stored(id string) *taskstore.Task {
 	s.t.Helper()
-	task, err := s.store.Get(s.t.Context(), taskstore.Everything(), id)
-	must.Succeed(s.t, err)
-	return task
+	return storedTask(s.t, s.store, id)
 }
 
 // submit returns once the task has got as far as it can without time passing.

@@ -17,15 +17,16 @@ import (
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
+	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
 )
 
-// A watchedHost is a node on a real database, whose log and metrics a test reads.
+// A watchedHost is a node whose log and metrics a test reads.
 type watchedHost struct {
 	*host
-	db      *gorm.DB
+	db      *gorm.DB // nil if its store is in memory
 	log     *testlog.Buffer
 	metrics sdkmetric.Reader
 }
@@ -121,26 +122,28 @@ func TestTasksThatAreSlowToDeleteGoAFewAtATime(t *testing.T) {
 }
 
 func TestAHandlerThatIgnoresItsContextIsReported(t *testing.T) {
-	t.Parallel()
-	w := newWatchedHost(t, testdb.SQLite, testdb.SQLite.Create(t), taskserver.Options{Lease: time.Second})
-	g, started, release := newGatedTool(), make(chan struct{}), make(chan struct{})
-	defer close(release)
-	w.tool("prompt", nil, g.run).tool("stubborn", nil, func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		close(started)
-		<-release
-		return text("late"), nil
+	onFakeClock(t, func(t *testing.T) {
+		w := &watchedHost{metrics: sdkmetric.NewManualReader()}
+		w.host, w.log = loggedHost(t, nil, taskserver.Options{MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(w.metrics))})
+		g, started, release := newGatedTool(), make(chan struct{}), make(chan struct{})
+		defer close(release)
+		w.tool("prompt", nil, g.run).tool("stubborn", nil, func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			close(started)
+			<-release
+			return text("late"), nil
+		})
+		alice := w.serveInMemory().as("alice")
+		prompt, stubborn := alice.Start(t, "prompt", nil), alice.Start(t, "stubborn", nil)
+		receive(t, g.started)
+		receive(t, started)
+		alice.Cancel(t, prompt)
+		alice.Cancel(t, stubborn)
+		pass(time.Minute)
+		w.awaitCount("mcptasks.runs.overrun service=test,tool=stubborn")
+		if !w.log.Has(`keeps other tasks from running" tool=stubborn`) || w.log.Has("tool=prompt") {
+			t.Errorf("want only the handler that has not returned reported, got:\n%s", w.log)
+		}
 	})
-	alice := w.serve(nil).as("alice")
-	prompt, stubborn := alice.Start(t, "prompt", nil), alice.Start(t, "stubborn", nil)
-	receive(t, g.started)
-	receive(t, started)
-	alice.Cancel(t, prompt)
-	alice.Cancel(t, stubborn)
-	w.awaitCount("mcptasks.runs.overrun service=test,tool=stubborn")
-	pollUntil(t, "the warning", func() bool { return w.log.Has(`keeps other tasks from running" tool=stubborn`) })
-	if w.log.Has("tool=prompt") {
-		t.Errorf("a handler that returned was reported:\n%s", w.log)
-	}
 }
 
 func TestANodeIsNotReadyWhileItsDatabaseTakesNoWrites(t *testing.T) {
@@ -151,12 +154,14 @@ func TestANodeIsNotReadyWhileItsDatabaseTakesNoWrites(t *testing.T) {
 	must.Succeed(t, w.tasks.Ready(t.Context()))
 	testdb.Exec(t, w.db, `ALTER SYSTEM SET default_transaction_read_only = on`, `SELECT pg_reload_conf()`)
 	pollUntil(t, "the node not to be ready", func() bool { return w.tasks.Ready(t.Context()) != nil })
-	expectStoreFault(t, alice.Send(t, "tools/call", callTo("sound")), "its database is read-only")
+	var refusal testrig.Message // each connection hears of the reload in its own time
+	pollUntil(t, "a call to be refused", func() bool { refusal = alice.Send(t, "tools/call", callTo("sound")); return refusal.Code() != 0 })
+	expectStoreFault(t, refusal, "its database is read-only")
 	must.FailWith(t, w.tasks.Ready(t.Context()), "read-only")
 
 	testdb.Exec(t, w.db, `ALTER SYSTEM RESET default_transaction_read_only`, `SELECT pg_reload_conf()`)
 	pollUntil(t, "a call to be taken", func() bool { return alice.Send(t, "tools/call", callTo("sound")).Code() == 0 })
-	pollUntil(t, "the node to be ready", func() bool { return w.tasks.Ready(t.Context()) == nil })
+	w.awaitReady()
 }
 
 func TestUnreadableTasksStopNothingAndCanBeDeleted(t *testing.T) {

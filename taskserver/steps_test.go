@@ -122,7 +122,7 @@ func TestStepsInParallel(t *testing.T) {
 
 func TestStepNameServesOneSuccess(t *testing.T) {
 	t.Parallel()
-	tap := tapStore(nil)
+	tap := tapStore(t, nil)
 	h := newHost(t, tap, taskserver.Options{}).tool("work", nil, func(ctx context.Context, _ *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		try := func(ctx context.Context, failure error) string {
 			_, err := taskserver.Step(ctx, "charge", func(context.Context, string) (int, error) { return 1, failure })
@@ -178,7 +178,7 @@ func TestStepConfirmsTheLeaseFirst(t *testing.T) {
 	t.Parallel()
 	noNews := func(context.Context, map[string]int64) (map[string]*taskstore.Task, error) { return nil, nil }
 	cancelled, result := make(chan struct{}), make(chan error, 1)
-	h := newHost(t, unnotifiedStore{tapStore(nil), taskstore.NewNotifier(noNews, nil)}, taskserver.Options{})
+	h := newHost(t, unnotifiedStore{tapStore(t, nil), taskstore.NewNotifier(noNews, nil)}, taskserver.Options{})
 	h.tool("work", nil, func(ctx context.Context, _ *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		<-cancelled
 		_, err := taskserver.Step(ctx, "charge", func(context.Context, string) (int, error) { return 0, errors.New("it ran") })

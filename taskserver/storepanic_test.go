@@ -2,7 +2,6 @@ package taskserver_test
 
 import (
 	"context"
-	"log/slog"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"

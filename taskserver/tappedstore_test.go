@@ -18,6 +18,7 @@ import (
 // for an Update or List is that of its change or query, and can make them fail.
 type tappedStore struct {
 	taskstore.TaskStore
+	t *testing.T
 
 	mu    sync.Mutex
 	calls map[string]int
@@ -30,11 +31,11 @@ type storeFault func(ctx context.Context, name string, do func() error) error
 var errUnplugged = errors.New("connection refused")
 
 // tapStore taps store, or a new memstore if that is nil.
-func tapStore(store taskstore.TaskStore) *tappedStore {
+func tapStore(t *testing.T, store taskstore.TaskStore) *tappedStore {
 	if store == nil {
 		store = memstore.New()
 	}
-	return &tappedStore{TaskStore: store, calls: map[string]int{}}
+	return &tappedStore{TaskStore: store, t: t, calls: map[string]int{}}
 }
 
 func (s *tappedStore) inject(fault storeFault) {
@@ -43,12 +44,20 @@ func (s *tappedStore) inject(fault storeFault) {
 	s.fault = fault
 }
 
-// injectAlways puts fault round every call with that name.
+// injectAlways puts fault round every call with that name. The test fails if none comes, since
+// it would then show nothing.
 func (s *tappedStore) injectAlways(name string, fault func(ctx context.Context, do func() error) error) {
+	var met atomic.Bool
+	s.t.Cleanup(func() {
+		if !met.Load() {
+			s.t.Errorf("no call of %s met its fault", name)
+		}
+	})
 	s.inject(func(ctx context.Context, called string, do func() error) error {
 		if called != name {
 			return do()
 		}
+		met.Store(true)
 		return fault(ctx, do)
 	})
 }
@@ -79,10 +88,10 @@ func (s *tappedStore) count(name string) int {
 }
 
 // awaitMore waits until n more calls with that name have begun.
-func (s *tappedStore) awaitMore(t *testing.T, name string, n int) {
-	t.Helper()
+func (s *tappedStore) awaitMore(name string, n int) {
+	s.t.Helper()
 	n += s.count(name)
-	pollUntil(t, "calls of "+name, func() bool { return s.count(name) >= n })
+	pollUntil(s.t, "calls of "+name, func() bool { return s.count(name) >= n })
 }
 
 func tapped[T any](ctx context.Context, s *tappedStore, name string, do func() (T, error)) (result T, err error) {

@@ -24,10 +24,10 @@ import (
 
 	"github.com/mcptasks/mcptasks/internal/dburl"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/migrations"
 	"github.com/mcptasks/mcptasks/signalbus/redisbus"
-	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
@@ -171,56 +171,57 @@ func awaitMeasurements(t *testing.T, reader sdkmetric.Reader, done func(map[stri
 }
 
 func TestMetricsCountTasksWithNoOwnerOrIDInALabel(t *testing.T) {
-	t.Parallel()
-	reader, store := sdkmetric.NewManualReader(), memstore.New()
-	owner, _ := taskstore.User("carol")
-	orphan, err := store.Create(t.Context(), taskstore.NewTask{
-		ID: taskstore.NewID(), Service: "test", Owner: owner, Tool: "lost", Node: "dead", Retention: time.Hour, MaxAge: time.Hour, MaxUnfinished: 1,
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	h := newHost(t, store, taskserver.Options{MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)), MaxUnfinished: 2, Lease: time.Second})
-	holding := make(chan bool, 2)
-	h.tool("ask", nil, askBlocking).tool("hold", nil, func(ctx context.Context, _ *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		holding <- true
-		<-ctx.Done()
-		return nil, ctx.Err()
-	})
-	alice := h.serve(nil).as("alice")
-	answered := alice.Start(t, "ask", nil)
-	alice.Answer(t, answered, object{"answer": "yes"})
-	alice.Text(t, answered)
-	cancelled := alice.Start(t, "hold", nil)
-	receive(t, holding)
-	alice.Cancel(t, cancelled)
-	alice.Start(t, "hold", nil)
-	alice.Start(t, "ask", nil)
-	alice.Send(t, "tools/call", object{"name": "hold"})
-	h.as("~nobody").Send(t, "tools/call", object{"name": "hold"})
-	h.as("carol").Await(t, orphan.ID, "failed")
+	onFakeClock(t, func(t *testing.T) {
+		reader, store := sdkmetric.NewManualReader(), memstore.New()
+		owner, _ := taskstore.User("carol")
+		orphan, err := store.Create(t.Context(), taskstore.NewTask{
+			ID: taskstore.NewID(), Service: "test", Owner: owner, Tool: "lost", Node: "dead", Retention: time.Hour, MaxAge: time.Hour, MaxUnfinished: 1,
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		h := newHost(t, store, taskserver.Options{MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)), MaxUnfinished: 2, Lease: time.Second})
+		holding := make(chan bool, 2)
+		h.tool("ask", nil, askBlocking).tool("hold", nil, func(ctx context.Context, _ *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			holding <- true
+			<-ctx.Done()
+			return nil, ctx.Err()
+		})
+		alice := h.serveInMemory().as("alice")
+		answered := alice.Start(t, "ask", nil)
+		alice.Answer(t, answered, object{"answer": "yes"})
+		alice.Text(t, answered)
+		cancelled := alice.Start(t, "hold", nil)
+		receive(t, holding)
+		alice.Cancel(t, cancelled)
+		alice.Start(t, "hold", nil)
+		alice.Start(t, "ask", nil)
+		alice.Send(t, "tools/call", object{"name": "hold"})
+		h.as("~nobody").Send(t, "tools/call", object{"name": "hold"})
+		h.as("carol").Await(t, orphan.ID, "failed")
 
-	want := map[string]int64{
-		"mcptasks.tasks.started service=test,tool=ask":                    2,
-		"mcptasks.tasks.started service=test,tool=hold":                   2,
-		"mcptasks.tasks.finished service=test,status=completed,tool=ask":  1,
-		"mcptasks.tasks.finished service=test,status=cancelled,tool=hold": 1,
-		"mcptasks.tasks.finished service=test,status=failed,tool=lost":    1,
-		"mcptasks.task.duration service=test,status=completed,tool=ask":   1,
-		"mcptasks.task.duration service=test,status=cancelled,tool=hold":  1,
-		"mcptasks.task.duration service=test,status=failed,tool=lost":     1,
-		"mcptasks.tasks.recovered service=test,status=failed,tool=lost":   1,
-		"mcptasks.tasks.refused reason=limit,service=test,tool=hold":      1,
-		"mcptasks.tasks.refused reason=identity,service=test,tool=hold":   1,
-		"mcptasks.run.duration service=test,tool=ask":                     1,
-		"mcptasks.run.duration service=test,tool=hold":                    1,
-		"mcptasks.runs.running service=test":                              1,
-		"mcptasks.runs.waiting service=test":                              1,
-	}
-	got := awaitMeasurements(t, reader, func(got map[string]int64) bool { return cmp.Equal(want, got) })
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
+		want := map[string]int64{
+			"mcptasks.tasks.started service=test,tool=ask":                    2,
+			"mcptasks.tasks.started service=test,tool=hold":                   2,
+			"mcptasks.tasks.finished service=test,status=completed,tool=ask":  1,
+			"mcptasks.tasks.finished service=test,status=cancelled,tool=hold": 1,
+			"mcptasks.tasks.finished service=test,status=failed,tool=lost":    1,
+			"mcptasks.task.duration service=test,status=completed,tool=ask":   1,
+			"mcptasks.task.duration service=test,status=cancelled,tool=hold":  1,
+			"mcptasks.task.duration service=test,status=failed,tool=lost":     1,
+			"mcptasks.tasks.recovered service=test,status=failed,tool=lost":   1,
+			"mcptasks.tasks.refused reason=limit,service=test,tool=hold":      1,
+			"mcptasks.tasks.refused reason=identity,service=test,tool=hold":   1,
+			"mcptasks.run.duration service=test,tool=ask":                     1,
+			"mcptasks.run.duration service=test,tool=hold":                    1,
+			"mcptasks.runs.running service=test":                              1,
+			"mcptasks.runs.waiting service=test":                              1,
+		}
+		got := awaitMeasurements(t, reader, func(got map[string]int64) bool { return cmp.Equal(want, got) })
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Errorf("(-want +got):\n%s", diff)
+		}
+	})
 }
 
 func TestTheLogTellsATasksLifeWithoutItsPayloads(t *testing.T) {
@@ -270,7 +271,7 @@ func TestReadinessFollowsTheDatabaseAndNotTheBus(t *testing.T) {
 		t.Fatal(err)
 	}
 	h := newHost(t, store, taskserver.Options{}).tool("ask", nil, askParked)
-	expect := func(when string, ready bool) {
+	expectReady := func(when string, ready bool) {
 		t.Helper()
 		if err := h.tasks.Ready(t.Context()); (err == nil) != ready {
 			t.Errorf("%s: Ready returned %v", when, err)
@@ -288,20 +289,17 @@ func TestReadinessFollowsTheDatabaseAndNotTheBus(t *testing.T) {
 		}
 	}
 
-	expect("before Start", false)
+	expectReady("before Start", false)
 	h.serve(nil)
-	expect("after Start", true)
+	expectReady("after Start", true)
 	signal(1, "published")
 	bus.Cut()
 	signal(0, "failed")
-	expect("with no bus", true)
+	expectReady("with no bus", true)
 	database.Cut()
-	expect("with no database", false)
+	expectReady("with no database", false)
 	database.Restore()
-	for range 8 { // the pool finds its dead connections one query at a time
-		_ = h.tasks.Ready(t.Context())
-	}
-	expect("with the database back", true)
+	h.awaitReady() // the pool finds its dead connections one query at a time
 	_ = h.stopNow()
-	expect("after Shutdown", false)
+	expectReady("after Shutdown", false)
 }

@@ -28,7 +28,7 @@ type node struct {
 	s        *scenario
 	name, id string
 	notifier *taskstore.Notifier
-	log testlog.Buffer
+	log      testlog.Buffer
 
 	mu          sync.Mutex
 	tools       map[string]runner.Tool

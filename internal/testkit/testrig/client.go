@@ -5,6 +5,7 @@ package testrig
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -33,6 +34,7 @@ type Client struct {
 	Token        string
 	Header       http.Header // replaces or, with a nil value, removes headers
 	Capabilities Object
+	HTTP         *http.Client // nil for one that dials URL
 }
 
 // A Message is a JSON-RPC message, with the HTTP status that it came under.
@@ -90,7 +92,7 @@ func (c Client) Post(ctx context.Context, header http.Header, body []byte) (*htt
 	}
 	maps.Copy(req.Header, header)
 	maps.Copy(req.Header, c.Header)
-	return httpClient.Do(req)
+	return cmp.Or(c.HTTP, httpClient).Do(req)
 }
 
 // A Stream reads the messages of one response.
