@@ -113,11 +113,10 @@ func (d *deliverer) deliver(id string) (taken bool) {
 	scope, timeout := taskstore.AnyOwner(d.name), max(d.x.Lease, minHookTimeout)
 	ctx, cancel := context.WithTimeout(d.grace, timeout)
 	defer cancel()
-	// This write may outlast ctx by a moment. If it were cut off it might still commit, and the
-	// event would then wait for this node's time to run out.
-	taking, stopTaking := context.WithCancel(context.Background())
+	// If this write were cut off it might still commit, and the event would then wait for this
+	// node's time to run out.
+	taking, stopTaking := forLastWrite(ctx)
 	defer stopTaking()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastWriteTime, stopTaking) })()
 	t, err := d.store.Update(taking, scope, id, taskstore.TakeEvent{For: timeout + timeout/4})
 	if err != nil {
 		return false
@@ -132,14 +131,23 @@ func (d *deliverer) deliver(id string) (taken bool) {
 	}
 	d.delivered.Add(ctx, 1, telemetry.ToolLabels(d.name, t.Tool, attribute.String("outcome", outcome)))
 
-	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), lastWriteTime)
-	defer cancel()
-	_, _ = runner.RetryStore(ctx, func() (*taskstore.Task, error) { return d.store.Update(ctx, scope, id, settle) })
+	settling, stopSettling := forLastWrite(ctx)
+	defer stopSettling()
+	_, _ = runner.RetryStore(settling, func() (*taskstore.Task, error) { return d.store.Update(settling, scope, id, settle) })
 	return true
 }
 
-// lastWriteTime is how long a write about an event may take after a shutdown's deadline.
+// lastWriteTime is how long a write about an event may go on after the hook's time is up, or
+// after a shutdown's deadline.
 const lastWriteTime = time.Second
+
+// forLastWrite returns a context that ends lastWriteTime after ctx does or, if ctx has ended
+// already, that long from now.
+func forLastWrite(ctx context.Context) (context.Context, context.CancelFunc) {
+	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(lastWriteTime, cancel) })
+	return writing, func() { stop(); cancel() }
+}
 
 // minHookTimeout is the least time that the hook gets. By default it gets a lease.
 const minHookTimeout = 5 * time.Second
