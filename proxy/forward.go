@@ -120,23 +120,8 @@ func gather[T any](ctx context.Context, links []*link, has func(*mcp.ServerCapab
 	return found, ctx.Err()
 }
 
-// maxPages ends the listing of an upstream whose cursors never do.
-const maxPages = 10_000
-
-// eachPage calls page with each cursor, up to the last.
-func eachPage(page func(cursor string) (next string, _ error)) error {
-	seen := map[string]bool{}
-	for cursor := ""; !seen[cursor]; {
-		if seen[cursor] = true; len(seen) > maxPages {
-			return errorf(jsonrpc.CodeInternalError, "the server behind the proxy has a list of more than %d pages", maxPages)
-		}
-		var err error
-		if cursor, err = page(cursor); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+// alone reports whether there is just one upstream, which keeps its own names.
+func alone(links []*link) bool { return links[0].prefix == "" }
 
 // route returns the link that a prefixed name leads to, and the upstream's own name for it.
 func route(links []*link, name string) (_ *link, own string) {

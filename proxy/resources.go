@@ -48,68 +48,44 @@ func (l *link) changeResources(change func(*resourceIndex)) {
 func hasResources(can *mcp.ServerCapabilities) bool { return can.Resources != nil }
 
 func listResources(ctx context.Context, links []*link, req mcp.Request) (mcp.Result, error) {
-	page := func(l *link, cursor string) (*mcp.ListResourcesResult, error) {
-		return forward[*mcp.ListResourcesResult](ctx, l, req, "resources/list", mcp.ListResourcesParams{Cursor: cursor})
-	}
-	res, err := new(mcp.ListResourcesResult), error(nil)
-	if alone(links) {
-		res, err = page(links[0], paramsOf[mcp.ListResourcesParams](req).Cursor)
-	} else {
-		res.Resources, err = joinPages(ctx, links, hasResources, func(l *link, cursor string) ([]*mcp.Resource, string, error) {
-			res, err := page(l, cursor)
-			if err != nil {
-				return nil, "", err
-			}
-			resources := withoutNil(res.Resources)
+	return joinPages(ctx, links, paramsOf[mcp.ListResourcesParams](req).Cursor, pagedList[mcp.ListResourcesResult, mcp.Resource]{
+		offered: hasResources,
+		page: func(l *link, cursor string) (*mcp.ListResourcesResult, error) {
+			return forward[*mcp.ListResourcesResult](ctx, l, req, "resources/list", mcp.ListResourcesParams{Cursor: cursor})
+		},
+		fields: func(res *mcp.ListResourcesResult) (*[]*mcp.Resource, string, *mcp.Cacheable) {
+			return &res.Resources, res.NextCursor, &res.Cacheable
+		},
+		beforeJoin: func(l *link, resources []*mcp.Resource) {
 			l.changeResources(func(index *resourceIndex) {
-				if cursor == "" {
-					clear(index.uris)
-				}
+				clear(index.uris)
 				for _, resource := range resources {
 					index.uris[resource.URI] = true
 				}
 			})
-			return resources, res.NextCursor, nil
-		})
-	}
-	if err != nil {
-		return nil, err
-	}
-	res.Cacheable = private(res.Cacheable)
-	return res, nil
+		},
+	})
 }
 
 func listTemplates(ctx context.Context, links []*link, req mcp.Request) (mcp.Result, error) {
-	page := func(l *link, cursor string) (*mcp.ListResourceTemplatesResult, error) {
-		return forward[*mcp.ListResourceTemplatesResult](ctx, l, req, "resources/templates/list", mcp.ListResourceTemplatesParams{Cursor: cursor})
-	}
-	res, err := new(mcp.ListResourceTemplatesResult), error(nil)
-	if alone(links) {
-		res, err = page(links[0], paramsOf[mcp.ListResourceTemplatesParams](req).Cursor)
-	} else {
-		res.ResourceTemplates, err = joinPages(ctx, links, hasResources, func(l *link, cursor string) ([]*mcp.ResourceTemplate, string, error) {
-			res, err := page(l, cursor)
-			if err != nil {
-				return nil, "", err
-			}
-			templates := withoutNil(res.ResourceTemplates)
+	return joinPages(ctx, links, paramsOf[mcp.ListResourceTemplatesParams](req).Cursor, pagedList[mcp.ListResourceTemplatesResult, mcp.ResourceTemplate]{
+		offered: hasResources,
+		page: func(l *link, cursor string) (*mcp.ListResourceTemplatesResult, error) {
+			return forward[*mcp.ListResourceTemplatesResult](ctx, l, req, "resources/templates/list", mcp.ListResourceTemplatesParams{Cursor: cursor})
+		},
+		fields: func(res *mcp.ListResourceTemplatesResult) (*[]*mcp.ResourceTemplate, string, *mcp.Cacheable) {
+			return &res.ResourceTemplates, res.NextCursor, &res.Cacheable
+		},
+		beforeJoin: func(l *link, templates []*mcp.ResourceTemplate) {
 			l.changeResources(func(index *resourceIndex) {
-				if cursor == "" {
-					index.beginnings = nil
-				}
+				index.beginnings = nil
 				for _, template := range templates {
 					beginning, _, _ := strings.Cut(template.URITemplate, "{")
 					index.beginnings = append(index.beginnings, beginning)
 				}
 			})
-			return templates, res.NextCursor, nil
-		})
-	}
-	if err != nil {
-		return nil, err
-	}
-	res.Cacheable = private(res.Cacheable)
-	return res, nil
+		},
+	})
 }
 
 // owners returns the upstreams that may have a resource: those with the best claim to
