@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,7 +23,11 @@ type call struct {
 	tool  string // the upstream's name for it
 	began time.Time
 
-	steps    atomic.Int64
+	// Each has its own numbers, since a question may come at any time and never be answered. In
+	// one series it could take a handle's number in a later run, or leave a gap before it.
+	handles   stepSeries[taskclient.Handle]
+	questions stepSeries[struct{}]
+
 	handle   atomic.Pointer[taskclient.Handle] // of the upstream's own task, if there is one
 	storing  sync.Mutex
 	storedID string // of the last handle that was stored
@@ -54,6 +57,7 @@ func (u *user) callTool(ctx context.Context, req *mcp.CallToolRequest) (*mcp.Cal
 		return nil, errorf(jsonrpc.CodeInvalidParams, "unknown tool %.200q", req.Params.Name)
 	}
 	c := &call{req: req, tool: tool, began: time.Now()}
+	c.handles.name, c.questions.name = "handle", "question"
 	r, end := l.begin(ctx, req, c)
 	defer end()
 	c.request = r
@@ -104,15 +108,21 @@ func (c *call) mayRerun() bool {
 
 // resume follows the upstream's own task, if an earlier run has stored its handle.
 func (c *call) resume() (res *mcp.CallToolResult, err error) {
-	h, err := c.step(c.ctx, func(context.Context) taskclient.Handle { return taskclient.Handle{} })
+	h, err := c.handles.next(c.ctx, func(context.Context) taskclient.Handle { return taskclient.Handle{} })
 	if err != nil {
+		return nil, err
+	}
+	if h.TaskID != "" {
+		c.storedID = h.TaskID
+		c.handle.Store(&h)
+	}
+	// This passes over the earlier questions too, or the runtime would warn that they were skipped.
+	if _, err := c.questions.next(c.ctx, func(context.Context) (none struct{}) { return none }); err != nil {
 		return nil, err
 	}
 	if h.TaskID == "" {
 		return nil, errRestarted
 	}
-	c.storedID = h.TaskID
-	c.handle.Store(&h)
 	// The upstream may have gone down with the proxy, and be slower to come back.
 	if err := (retry.Policy{}).Do(c.ctx, func() error {
 		if _, err := c.link.connect(c.ctx); err != nil {
@@ -201,31 +211,10 @@ func (c *call) storeHandle() {
 	if h == nil || h.TaskID == c.storedID {
 		return
 	}
-	if _, err := c.step(c.ctx, func(context.Context) taskclient.Handle { return *h }); err == nil {
+	if _, err := c.handles.next(c.ctx, func(context.Context) taskclient.Handle { return *h }); err == nil {
 		c.storedID = h.TaskID
 	} else if c.ctx.Err() == nil {
 		c.link.user.opts.Logger.Warn("mcptasks: an upstream's task will not be followed after a restart", "tool", c.tool, "error", err)
-	}
-}
-
-// step runs do as the call's next step, which makes the call a task. It first passes over the
-// steps of earlier runs, and returns the last handle among them.
-//
-// A question is a step too, with no handle. Otherwise a run that resumes would take an earlier
-// answer for that of a new question in the same words.
-func (c *call) step(ctx context.Context, do func(context.Context) taskclient.Handle) (earlier taskclient.Handle, _ error) {
-	for {
-		ran := false
-		h, err := taskserver.Step(ctx, strconv.FormatInt(c.steps.Add(1), 10), func(ctx context.Context, _ string) (taskclient.Handle, error) {
-			ran = true
-			return do(ctx), nil
-		})
-		if ran || err != nil {
-			return earlier, err
-		}
-		if h.TaskID != "" {
-			earlier = h
-		}
 	}
 }
 

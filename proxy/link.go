@@ -30,6 +30,7 @@ type link struct {
 	sdkClient  atomic.Pointer[mcp.Client] // of the latest connection
 	session    atomic.Pointer[taskclient.Session]
 	failure    atomic.Pointer[failure] // of the latest try to connect
+	adopting   chans.Mutex
 
 	mu          sync.Mutex
 	triedNewest bool
@@ -90,10 +91,8 @@ func (l *link) with(ctx context.Context, f func(context.Context, *taskclient.Ses
 	collection, connected := l.collection.Load(), false
 	err := collection.WithTasks(ctx, func(ctx context.Context, s *taskclient.Session) error {
 		if connected = true; l.session.Load() != s {
-			if earlier := l.session.Swap(s); earlier != s {
-				l.failure.Store(nil)
-				l.restore(s, earlier != nil)
-				go l.restartAfter(s)
+			if err := l.adopt(ctx, s); err != nil {
+				return err
 			}
 		}
 		return f(ctx, s)
@@ -106,6 +105,22 @@ func (l *link) with(ctx context.Context, f func(context.Context, *taskclient.Ses
 		l.failure.Store(&failure{err, time.Now()})
 	}
 	return err
+}
+
+// adopt makes s the link's session. Other requests wait here until it has been restored, or they
+// could change a resource before the upstream has the subscription to it.
+func (l *link) adopt(ctx context.Context, s *taskclient.Session) error {
+	if err := l.adopting.Lock(ctx); err != nil {
+		return err
+	}
+	defer l.adopting.Unlock()
+	if earlier := l.session.Load(); earlier != s {
+		l.failure.Store(nil)
+		l.restore(s, earlier != nil)
+		l.session.Store(s)
+		go l.restartAfter(s)
+	}
+	return nil
 }
 
 // connect returns what the upstream has said of itself.

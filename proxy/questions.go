@@ -12,7 +12,6 @@ import (
 
 	"github.com/mcptasks/mcptasks/internal/backoff"
 	"github.com/mcptasks/mcptasks/internal/chans"
-	"github.com/mcptasks/mcptasks/taskclient"
 	"github.com/mcptasks/mcptasks/taskserver"
 )
 
@@ -138,12 +137,15 @@ func (r *request) ask(ctx context.Context, q *question) (mcp.Result, error) {
 	return r.askInTask(ctx, q)
 }
 
+// askInTask makes the question a step. Otherwise a run that resumes would take an earlier answer
+// for that of a new question in the same words.
 func (r *request) askInTask(ctx context.Context, q *question) (res mcp.Result, err error) {
-	ctx, release := endingWith(r.ctx, ctx)
-	defer release()
 	r.call.storeHandle()
-	_, failed := r.call.step(ctx, func(ctx context.Context) (none taskclient.Handle) {
-		res, err = r.link.user.sendTo(ctx, r.session, q.method, q.params)
+	// Only the asking ends with ctx. A step that failed would fail again for a later run's question.
+	_, failed := r.call.questions.next(r.ctx, func(inStep context.Context) (none struct{}) {
+		asking, release := endingWith(inStep, ctx)
+		defer release()
+		res, err = r.link.user.sendTo(asking, r.session, q.method, q.params)
 		return none
 	})
 	if err = cmp.Or(err, failed); err != nil {
