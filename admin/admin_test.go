@@ -15,6 +15,7 @@ import (
 	"github.com/mcptasks/mcptasks/admin"
 	seed "github.com/mcptasks/mcptasks/internal/ops/opstest"
 	"github.com/mcptasks/mcptasks/internal/record"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -28,18 +29,11 @@ var (
 	operator = admin.Access{View: true, Cancel: true, Payloads: true}
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newHandler(t testing.TB, store taskstore.TaskStore, access admin.Access, hosts ...string) http.Handler {
 	t.Helper()
 	h, err := admin.New(store, func(*http.Request) admin.Access { return access },
 		&admin.Options{Hosts: hosts, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))})
-	must(t, err)
+	must.Succeed(t, err)
 	return h
 }
 
@@ -59,22 +53,26 @@ type response struct {
 	body   string
 }
 
+// ownTransport is not the default one, whose connections every httptest.Server closes as it ends.
+// That can fail a request of another test.
+var ownTransport = new(http.Transport)
+
 // fetch takes headers as names and values in turn.
 func fetch(t *testing.T, method, address string, headers ...string) response {
 	t.Helper()
 	req, err := http.NewRequestWithContext(t.Context(), method, address, nil)
-	must(t, err)
+	must.Succeed(t, err)
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Set(headers[i], headers[i+1])
 	}
 	if host := req.Header.Get("Host"); host != "" {
 		req.Host = host
 	}
-	resp, err := http.DefaultClient.Do(req)
-	must(t, err)
+	resp, err := (&http.Client{Transport: ownTransport}).Do(req)
+	must.Succeed(t, err)
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
-	must(t, err)
+	must.Succeed(t, err)
 	return response{resp.StatusCode, resp.Header, resp.Request.URL, string(body)}
 }
 
@@ -113,14 +111,14 @@ func (r response) follow(t *testing.T, text string) response {
 		t.Fatalf("%s has no link %q", r.url, text)
 	}
 	target, err := r.url.Parse(html.UnescapeString(link[1]))
-	must(t, err)
+	must.Succeed(t, err)
 	return get(t, target.String())
 }
 
 func wantStatus(t *testing.T, store taskstore.TaskStore, id string, want taskstore.Status) {
 	t.Helper()
 	task, err := store.Get(t.Context(), taskstore.Everything(), id)
-	must(t, err)
+	must.Succeed(t, err)
 	if task.Status != want {
 		t.Errorf("the task is %s, want %s", task.Status, want)
 	}
@@ -201,7 +199,7 @@ const markup = `"'><x-evil onload=a()></title></pre><script>a()</script>`
 
 // addMarkup puts markup in every text that a page shows.
 func addMarkup(t *testing.T, store taskstore.TaskStore) (queries []string) {
-	must(t, store.Renew(t.Context(), taskstore.Node{ID: markup, Service: markup, Tools: []string{markup}}, time.Hour))
+	must.Succeed(t, store.Renew(t.Context(), taskstore.Node{ID: markup, Service: markup, Tools: []string{markup}}, time.Hour))
 	output := func(by taskstore.Holder) taskstore.Change {
 		return taskstore.AppendOutput{By: by, Number: 1, Chunk: record.EncodeOutput([]record.Lines{{Text: []string{markup}}})}
 	}
@@ -259,7 +257,7 @@ func TestForeignHostsAreRefused(t *testing.T) {
 	}
 }
 
-func TestTooManyUnfinishedTasksAreSaid(t *testing.T) {
+func TestThePageSaysWhenItHasNotCountedAllUnfinishedTasks(t *testing.T) {
 	t.Parallel()
 	store := memstore.New()
 	page := serve(t, store, viewer)

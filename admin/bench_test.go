@@ -16,6 +16,7 @@ import (
 
 	"github.com/mcptasks/mcptasks/internal/ops"
 	seed "github.com/mcptasks/mcptasks/internal/ops/opstest"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
@@ -31,7 +32,7 @@ func BenchmarkOperators(b *testing.B) {
 			atFirstSize := map[string]float64{}
 			for text := range strings.SplitSeq(*sizes, ",") {
 				size, err := strconv.Atoi(text)
-				must(b, err)
+				must.Succeed(b, err)
 				b.Run("tasks="+text, func(b *testing.B) {
 					store, address := seed.Open(b, d)
 					middle := fill(b, d.Open(b, address), size)
@@ -66,7 +67,7 @@ func fill(b *testing.B, db *gorm.DB, size int) (middle time.Time) {
 	for i := range stretchTasks {
 		created := start.Add(stretch * time.Duration(i) / stretchTasks)
 		owner, err := taskstore.User(fmt.Sprint("user", i*7919%10007%100))
-		must(b, err)
+		must.Succeed(b, err)
 		t := &taskstore.Task{Status: taskstore.Completed, Attempt: 1, Retention: 24 * time.Hour, ReadableFrom: 2}
 		if kind := i / 10 % 100; kind == 0 {
 			t.Status, t.Message = taskstore.Failed, "The registry did not answer."
@@ -80,7 +81,7 @@ func fill(b *testing.B, db *gorm.DB, size int) (middle time.Time) {
 			"created_at": created.UnixMilli(), "updated_at": finished, "finished_at": finished, "expires_at": finished + t.Retention.Milliseconds(),
 		})
 	}
-	must(b, db.Table("mcp_tasks").CreateInBatches(rows, 1000).Error)
+	must.Succeed(b, db.Table("mcp_tasks").CreateInBatches(rows, 1000).Error)
 	for n := 1; n < stretches; n++ {
 		later := time.Duration(n) * stretch
 		testdb.Exec(b, db, fmt.Sprintf(`INSERT INTO mcp_tasks (id, %[1]s, created_at, updated_at, finished_at, expires_at)
@@ -108,21 +109,21 @@ func benchmarkOperators(b *testing.B, store taskstore.TaskStore, middle time.Tim
 	}
 	survey := func(text ops.FilterText) *ops.Survey {
 		filter, err := text.Parse()
-		must(b, err)
+		must.Succeed(b, err)
 		return ops.NewSurvey(store, filter, ops.DefaultWindow)
 	}
 	list := func(name string, text ops.FilterText, from ops.Cursor, want int) {
 		run("list-"+name, func(b *testing.B) {
 			page, err := survey(text).List(b.Context(), from, 50)
-			if must(b, err); len(page.Tasks) != want {
+			if must.Succeed(b, err); len(page.Tasks) != want {
 				b.Fatalf("the page has %d tasks, want %d", len(page.Tasks), want)
 			}
 		})
 	}
 	stats, err := survey(ops.FilterText{Since: "24h"}).Stats(b.Context(), ops.Cursor{})
-	must(b, err)
+	must.Succeed(b, err)
 	half, err := survey(ops.FilterText{Status: "finished", Until: ops.Stamp(middle)}).List(b.Context(), ops.Cursor{}, 1)
-	must(b, err)
+	must.Succeed(b, err)
 	var start ops.Cursor
 	list("all", ops.FilterText{}, start, 50)
 	list("stuck", ops.FilterText{Status: "stuck"}, start, 50)
@@ -146,7 +147,7 @@ func benchmarkOperators(b *testing.B, store taskstore.TaskStore, middle time.Tim
 
 	run("table-by-tool", func(b *testing.B) {
 		_, err := survey(ops.FilterText{Since: "24h"}).Stats(b.Context(), start)
-		must(b, err)
+		must.Succeed(b, err)
 	})
 	b.Logf("the table by tool covers %s: %s", stats.Period(), ops.Count(stats.Counts[ops.Finished], "finished task"))
 	handler := newHandler(b, store, viewer)

@@ -30,7 +30,7 @@ func TestInABrowser(t *testing.T) {
 		{"use", useThePage}, {"layout", checkLayout}, {"table by tool", followTheTableByTool}, {"order of finish", listByFinish},
 		{"refresh", keepCurrent}, {"no script", workWithoutTheScript}, {"timeline", readATimeline}, {"errors", readErrors},
 		{"pages", pageWhileTasksFinish}, {"filter", filterAgain}, {"back", goBack}, {"owners", pasteOwners}, {"nodes", seeNodesAsTheyAre},
-		{"older count", followAnOlderCount}, {"dead node", killTheOnlyNode}, {"progress", readProgress}, {"slips", makeSlips},
+		{"older count", followAnOlderCount}, {"dead node", killTheOnlyNode}, {"progress", readProgress}, {"typos", mistypeAToolAndAnID},
 		{"locked", cancelWhileLocked},
 	} {
 		t.Run(c.name, func(t *testing.T) {

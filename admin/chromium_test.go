@@ -16,7 +16,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
+	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 )
 
 type object = map[string]any
@@ -30,7 +33,7 @@ type browser struct {
 	session string
 	lastID  int64
 
-	left, loaded bool // the old page, and the new one
+	left, loaded bool // in a navigation: the old page has been left, and the new one has loaded
 }
 
 func startBrowser(t *testing.T) *browser {
@@ -42,17 +45,23 @@ func startBrowser(t *testing.T) *browser {
 		cmd.Args = append(cmd.Args, "--no-sandbox") // it will not start as root otherwise
 	}
 	commands, send, err := os.Pipe()
-	must(t, err)
+	must.Succeed(t, err)
 	receive, replies, err := os.Pipe()
-	must(t, err)
+	must.Succeed(t, err)
 	cmd.ExtraFiles = []*os.File{commands, replies}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	must(t, cmd.Start())
+	// All of Chromium's processes hold this pipe, so Wait returns only when none can write to
+	// the profile any more. Otherwise removing its folder could fail.
+	var log testlog.Buffer
+	cmd.Stderr, cmd.WaitDelay = &log, testrig.Patience
+	must.Succeed(t, cmd.Start())
 	commands.Close()
 	replies.Close()
 	t.Cleanup(func() {
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
-		_ = cmd.Wait()
+		if _ = cmd.Wait(); t.Failed() {
+			t.Logf("Chromium's standard error:\n%s", &log)
+		}
 		send.Close()
 		receive.Close()
 	})
@@ -66,9 +75,9 @@ func startBrowser(t *testing.T) *browser {
 
 func (b *browser) next() gjson.Result {
 	b.t.Helper()
-	must(b.t, b.pipe.SetReadDeadline(time.Now().Add(2*time.Minute)))
+	must.Succeed(b.t, b.pipe.SetReadDeadline(time.Now().Add(2*time.Minute)))
 	data, err := b.receive.ReadString(0)
-	must(b.t, err)
+	must.Succeed(b.t, err)
 	message := gjson.Parse(data)
 	b.left = b.left || strings.HasPrefix(message.Get("params.frame.url").Str, "http")
 	b.loaded = b.loaded || message.Get("method").Str == "Page.loadEventFired" && b.left || message.Get("params.type").Str == "BackForwardCacheRestore"
@@ -84,9 +93,9 @@ func (b *browser) call(method string, params object) gjson.Result {
 		Method  string `json:"method"`
 		Params  object `json:"params"`
 	}{b.lastID, b.session, method, params})
-	must(b.t, err)
+	must.Succeed(b.t, err)
 	_, err = b.send.Write(append(data, 0))
-	must(b.t, err)
+	must.Succeed(b.t, err)
 	for {
 		if reply := b.next(); reply.Get("id").Int() == b.lastID {
 			if reply.Get("error").Exists() || reply.Get("result.exceptionDetails").Exists() {
@@ -160,7 +169,7 @@ func (b *browser) await(format string, args ...any) {
 	b.eval(`new Promise((resolve, reject) => {
 		const check = () => (%s) && resolve();
 		new MutationObserver(check).observe(document, {subtree: true, childList: true, characterData: true, attributes: true});
-		setTimeout(reject, 90000, "it never came to pass");
+		setTimeout(reject, 90000, "the condition never held");
 		check();
 	})`, fmt.Sprintf(format, args...))
 }
@@ -176,6 +185,6 @@ func (b *browser) resize(width, height int) {
 
 func (b *browser) screenshot(file string) {
 	png, err := base64.StdEncoding.DecodeString(b.call("Page.captureScreenshot", object{}).Get("data").Str)
-	must(b.t, err)
-	must(b.t, os.WriteFile(file, png, 0o644))
+	must.Succeed(b.t, err)
+	must.Succeed(b.t, os.WriteFile(file, png, 0o644))
 }

@@ -13,18 +13,23 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	seed "github.com/mcptasks/mcptasks/internal/ops/opstest"
+	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 	"github.com/mcptasks/mcptasks/signalbus/redisbus"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
+	"github.com/mcptasks/mcptasks/taskstore/memstore"
 )
 
 // A node runs real tools.
@@ -51,8 +56,8 @@ func startNode(t *testing.T, store taskstore.TaskStore) *node {
 		close(n.stopped)
 		return nil, nil, ctx.Err()
 	}, nil)
-	must(t, n.Start(t.Context()))
-	t.Cleanup(func() { _ = n.Shutdown(t.Context()) }) // which has ended, so nothing is drained
+	must.Succeed(t, n.Start(t.Context()))
+	t.Cleanup(func() { _ = n.Shutdown(t.Context()) }) // the context has ended, so the tools are stopped at once
 	return n
 }
 
@@ -78,10 +83,11 @@ func release(ctx context.Context, req *mcp.CallToolRequest, _ struct{}) (*mcp.Ca
 	return nil, nil, err
 }
 
+// releaseTimeline has no lengths of waits, since on a real clock a delay can change how they are rounded.
 var releaseTimeline = []string{
-	"Created", "ttempt 1 began", `Try 1 of step "build" failed`, "the registry did not answer", `to retry step "build"`, `Step "build" finished`,
-	`Began to sleep for 100ms in "settle"`, "Asked question 1", "Deploy api 4.2 to production?", "Attempt 1 ended", "Question 1 was answered", "Attempt 2 began",
-	`Began to wait for 1h for the signal "canary"`, `Got the signal "canary"`, "Now", "Waiting up to", `for the signal "manager", until`,
+	"Created", "ttempt 1 began" /* with the creation, or after it */, `Try 1 of step "build" failed`, "the registry did not answer", `to retry step "build"`, `Step "build" finished`,
+	"Began to sleep", `in "settle"`, "Asked question 1", "Deploy api 4.2 to production?", "Attempt 1 ended", "Question 1 was answered", "Attempt 2 began",
+	"Began to wait", `for the signal "canary"`, `Got the signal "canary"`, "Now", "Waiting up to", `for the signal "manager", until`,
 }
 
 func inOrder(t *testing.T, whole string, texts ...string) {
@@ -99,7 +105,7 @@ func (n *node) submit(t *testing.T, tool string, arguments any) (*taskserver.Cal
 	t.Helper()
 	mine := n.As(taskserver.Caller{UserID: "acme/bob"})
 	task, err := mine.Submit(t.Context(), tool, arguments, nil)
-	must(t, err)
+	must.Succeed(t, err)
 	return mine, task.ID
 }
 
@@ -107,24 +113,26 @@ func (n *node) submit(t *testing.T, tool string, arguments any) (*taskserver.Cal
 func (n *node) release(t *testing.T) string {
 	t.Helper()
 	mine, id := n.submit(t, "release", struct{}{})
-	task, err := mine.Wait(t.Context(), id)
-	must(t, err)
+	ctx := clientrig.Context(t)
+	task, err := mine.Wait(ctx, id)
+	must.Succeed(t, err)
 	for key := range task.Questions {
-		must(t, mine.Answer(t.Context(), id, mcp.InputResponseMap{key: &mcp.ElicitResult{Action: "accept", Content: map[string]any{}}}))
+		must.Succeed(t, mine.Answer(t.Context(), id, mcp.InputResponseMap{key: &mcp.ElicitResult{Action: "accept", Content: map[string]any{}}}))
 	}
 	awaits := func(signal string) {
-		for ; ; time.Sleep(5 * time.Millisecond) { // a wait that begins is no event to the host
+		for chans.Sleep(ctx, 5*time.Millisecond) { // a wait that begins is no event to the host
 			stored, err := n.store.Get(t.Context(), taskstore.Everything(), id)
-			must(t, err)
+			must.Succeed(t, err)
 			if stored.Finished() {
 				t.Fatalf("the task has ended: %s", stored.Message)
 			} else if len(stored.Waits) > 0 && stored.Waits[0].Name == signal {
 				return
 			}
 		}
+		t.Fatalf("the task never waited for the signal %q", signal)
 	}
 	awaits("canary")
-	must(t, n.Signal(t.Context(), id, "canary", "healthy"))
+	must.Succeed(t, n.Signal(t.Context(), id, "canary", "healthy"))
 	awaits("manager")
 	return id
 }
@@ -133,8 +141,8 @@ func (n *node) release(t *testing.T) string {
 func (n *node) fail(t *testing.T, text string) string {
 	t.Helper()
 	mine, id := n.submit(t, "fail", failure{text})
-	task, err := mine.Wait(t.Context(), id)
-	if must(t, err); task.Message != "" {
+	task, err := mine.Wait(clientrig.Context(t), id)
+	if must.Succeed(t, err); task.Message != "" {
 		t.Errorf("its owner sees the status message %q", task.Message)
 	}
 	return id
@@ -144,7 +152,7 @@ func TestThePageOfARealNode(t *testing.T) {
 	testdb.Each(t, testdb.Dialects, func(t *testing.T, d testdb.Database) {
 		withoutKeys, address := seed.Open(t, d)
 		store, err := gormstore.New(d.Open(t, address), &gormstore.Options{Keys: [][]byte{bytes.Repeat([]byte{1}, taskstore.KeySize)}})
-		must(t, err)
+		must.Succeed(t, err)
 		n, page := startNode(t, store), serve(t, store, operator)
 		full, missing, waiting := n.fail(t, "disk full"), n.fail(t, "no row 1"), n.release(t)
 		n.fail(t, "no row 2")
@@ -166,35 +174,41 @@ func TestThePageOfARealNode(t *testing.T) {
 	})
 }
 
+func TestTheTimelineGivesTheLengthsOfWaits(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		store, page := memstore.New(), httptest.NewRecorder()
+		id := startNode(t, store).release(t)
+		newHandler(t, store, viewer).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "http://localhost/?task="+id, nil))
+		inOrder(t, page.Body.String(), "for 100ms to retry", "Began to sleep for 100ms", "Began to wait for 1h", "Began to wait for 2d")
+	})
+}
+
 func TestACancelReachesTheToolOverTheBus(t *testing.T) {
 	t.Parallel()
 	_, address := seed.Open(t, testdb.Postgres)
 	redisOptions, err := redis.ParseURL(testenv.Redis(t))
-	must(t, err)
+	must.Succeed(t, err)
 	open := func() taskstore.TaskStore {
 		client := redis.NewClient(redisOptions)
 		t.Cleanup(func() { _ = client.Close() })
 		// No poll comes in time.
 		store, err := gormstore.New(testdb.Postgres.Open(t, address), &gormstore.Options{Bus: redisbus.New(client, nil), PollInterval: time.Hour})
-		must(t, err)
+		must.Succeed(t, err)
 		return store
 	}
 	n := startNode(t, open())
 	_, id := n.submit(t, "hang", struct{}{})
-	<-n.started
+	clientrig.Receive(t, n.started)
 	fetch(t, "POST", serve(t, open(), operator)+"?do=cancel&task="+id).is(t, 200, "Cancelled by an operator")
-	select {
-	case <-n.stopped:
-	case <-time.After(time.Minute):
-		t.Error("the tool was not stopped")
-	}
+	clientrig.Receive(t, n.stopped)
 }
 
 // lock runs a statement in a transaction, which it leaves open.
 func lock(t *testing.T, d testdb.Database, address, statement string) (unlock func()) {
 	tx := d.Open(t, address).Begin()
 	testdb.Exec(t, tx, statement)
-	unlock = sync.OnceFunc(func() { must(t, tx.Rollback().Error) })
+	unlock = sync.OnceFunc(func() { must.Succeed(t, tx.Rollback().Error) })
 	t.Cleanup(unlock)
 	return unlock
 }
@@ -213,8 +227,8 @@ func TestCancelWhileNothingCanBeRead(t *testing.T) {
 // the browser's Host through.
 func behindProxy(t *testing.T, store taskstore.TaskStore, start func(http.Handler) *httptest.Server) (string, *httptest.Server) {
 	back, err := url.Parse(serve(t, store, operator, "127.0.0.1", "ops.example"))
-	must(t, err)
-	front := start(http.StripPrefix("/outer/prefix", &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
+	must.Succeed(t, err)
+	front := start(http.StripPrefix("/outer/prefix", &httputil.ReverseProxy{Transport: ownTransport, Rewrite: func(r *httputil.ProxyRequest) {
 		r.SetURL(back)
 		r.SetXForwarded()
 		r.Out.Host = r.In.Host
@@ -234,12 +248,12 @@ func TestBehindAProxyThatEndsTLS(t *testing.T) {
 	}{{"other.example", "https://other.example", 421}, {"ops.example", "https://other.example", 403}, {"ops.example", "https://ops.example", 200}} {
 		wantStatus(t, store, id, taskstore.Working)
 		req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, page+"?do=cancel&task="+id, nil)
-		must(t, err)
+		must.Succeed(t, err)
 		req.Host = c.host
 		req.Header.Set("Origin", c.origin)
 		resp, err := front.Client().Do(req)
-		must(t, err)
-		must(t, resp.Body.Close())
+		must.Succeed(t, err)
+		must.Succeed(t, resp.Body.Close())
 		if resp.StatusCode != c.status || !strings.HasPrefix(resp.Request.URL.String(), page) {
 			t.Errorf("%+v: status %d at %s", c, resp.StatusCode, resp.Request.URL)
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	seed "github.com/mcptasks/mcptasks/internal/ops/opstest"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -57,7 +58,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 func cancelTask(t *testing.T, store taskstore.TaskStore, id string) *taskstore.Task {
 	t.Helper()
 	task, err := store.Update(t.Context(), taskstore.Everything(), id, taskstore.Cancel{})
-	must(t, err)
+	must.Succeed(t, err)
 	time.Sleep(time.Until(task.UpdatedAt.Add(time.Millisecond)))
 	return task
 }
@@ -131,7 +132,7 @@ func keepCurrent(t *testing.T, b *browser) {
 	b.open(page + "?task=" + id)
 	b.click("#cancel summary")
 	_, err := store.Update(t.Context(), taskstore.Everything(), id, taskstore.Claim{By: taskstore.Holder{Node: "n", Attempt: 1}})
-	must(t, err)
+	must.Succeed(t, err)
 	b.eval(comeBackToTheTab)
 	b.await(`document.getElementById("timeline").innerText.includes("Attempt 1 began")`)
 	equal(t, "still open", b.eval(`document.getElementById("cancel").open`).Bool(), true)
@@ -255,7 +256,7 @@ func followAnOlderCount(t *testing.T, b *browser) {
 			}
 			return seed.Task{Changes: seed.Do(seed.Complete)}
 		})
-		time.Sleep(time.Millisecond) // to the store's next time
+		time.Sleep(time.Millisecond) // so that the next ones finish later, by the store's clock
 	}
 	fill(5, 5)
 	fill(10_000, 76)
@@ -275,12 +276,12 @@ func killTheOnlyNode(t *testing.T, b *browser) {
 	process.As("alice").Await(t, id, "input_required")
 	process.Kill()
 	nodes, err := store.Nodes(t.Context(), taskstore.Everything())
-	must(t, err)
+	must.Succeed(t, err)
 	for _, n := range nodes {
 		time.Sleep(time.Until(n.ExpiresAt))
 	}
 	nodes, err = store.EndedNodes(t.Context(), taskstore.Everything())
-	must(t, err)
+	must.Succeed(t, err)
 	died := "died: it was last heard from at " + nodes[0].RenewedAt.UTC().Format(time.DateTime)
 	b.open(serve(t, store, viewer))
 	b.shows("#stuck", died, "start one")
@@ -298,7 +299,7 @@ func readProgress(t *testing.T, b *browser) {
 	b.shows(".tasks", "99%", "12 done · 3 files left", "12,000,000,000,000 done")
 }
 
-func makeSlips(t *testing.T, b *browser) {
+func mistypeAToolAndAnID(t *testing.T, b *browser) {
 	store := memstore.New()
 	id := seed.Add(t, store, seed.Task{Tool: "export"})
 	b.open(serve(t, store, viewer))

@@ -4,8 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"log/slog"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -17,6 +15,7 @@ import (
 	"github.com/mcptasks/mcptasks/agenttools"
 	"github.com/mcptasks/mcptasks/agenttools/internal/fixture"
 	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/taskclient"
 )
 
@@ -96,8 +95,8 @@ func TestLostChangeNoticeIsMadeUpFor(t *testing.T) {
 func TestReconnectsAndListsAgain(t *testing.T) {
 	ctx := begin(t)
 	server, opened := newServer(nil, "a"), make(chan *mcp.ServerSession, 8)
-	var log strings.Builder
-	c := open(t, inMemory(server, opened), &agenttools.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	var log testlog.Buffer
+	c := open(t, inMemory(server, opened), &agenttools.Options{Logger: log.Logger()})
 	equal(t, c.Connect(ctx), nil)
 	clientrig.Receive(t, opened).Close()
 	equal(t, c.Wait(ctx), nil)

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,6 +23,7 @@ import (
 
 	"github.com/mcptasks/mcptasks/agenttools"
 	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 )
 
@@ -146,30 +146,31 @@ func TestCloseEndsACallThatTheChildDoesNotRead(t *testing.T) {
 }
 
 func TestSilentChildIsReaped(t *testing.T) {
-	t.Parallel()
-	for name, timeouts := range map[string][2]time.Duration{"by ConnectTimeout": {50 * time.Millisecond, testrig.Patience}, "by the caller": {2 * testrig.Patience, testrig.Patience}} {
-		t.Run(name, func(t *testing.T) {
-			ctx := begin(t)
-			callCtx, giveUp := context.WithTimeout(ctx, timeouts[1])
-			defer giveUp()
-			cmd := exec.Command(os.Args[0], childFlag, "silent")
-			c := open(t, &agenttools.Command{StopTimeout: 10 * time.Millisecond, Cmd: func() *exec.Cmd {
-				if name == "by the caller" {
-					giveUp()
-				}
-				return cmd
-			}}, &agenttools.Options{ConnectTimeout: timeouts[0]})
-			if err := c.Connect(callCtx); name == "by the caller" {
-				equal(t, err, context.Canceled)
-				c.Close()
-			} else {
-				failsWith(t, err, `MCP server "test"`, "ConnectTimeout of 50ms")
-			}
+	// silent returns a child that never answers, and calls starting just before it starts.
+	silent := func(t *testing.T, starting func()) (_ *agenttools.Command, wantReaped func()) {
+		cmd := exec.Command(os.Args[0], childFlag, "silent")
+		return &agenttools.Command{StopTimeout: 10 * time.Millisecond, Cmd: func() *exec.Cmd { starting(); return cmd }}, func() {
 			if cmd.ProcessState == nil {
 				t.Error("the child was not reaped")
 			}
-		})
+		}
 	}
+	t.Parallel()
+	t.Run("at the ConnectTimeout", func(t *testing.T) {
+		ctx := begin(t)
+		command, wantReaped := silent(t, func() {})
+		failsWith(t, open(t, command, &agenttools.Options{ConnectTimeout: 50 * time.Millisecond}).Connect(ctx), `MCP server "test"`, "ConnectTimeout of 50ms")
+		wantReaped()
+	})
+	t.Run("when the caller gives up", func(t *testing.T) {
+		ctx, giveUp := context.WithCancel(begin(t))
+		defer giveUp()
+		command, wantReaped := silent(t, giveUp)
+		c := open(t, command, &agenttools.Options{ConnectTimeout: 2 * testrig.Patience})
+		equal(t, c.Connect(ctx), context.Canceled)
+		c.Close()
+		wantReaped()
+	})
 }
 
 func TestChildFailuresSayWhatToCheck(t *testing.T) {
@@ -222,8 +223,8 @@ func TestTaskOutlivesItsChild(t *testing.T) {
 
 func TestOlderChildWithABannerIsStartedAgain(t *testing.T) {
 	ctx := begin(t)
-	var log strings.Builder
-	c := open(t, childCommand("older"), &agenttools.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	var log testlog.Buffer
+	c := open(t, childCommand("older"), &agenttools.Options{Logger: log.Logger()})
 	equal(t, serverPID(t, ctx, c), c.PID())
 	c.Close()
 	contains(t, log.String(), "Weather server 1.0", "mcp_server=test")

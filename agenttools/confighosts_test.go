@@ -1,8 +1,6 @@
 package agenttools_test
 
 import (
-	"bytes"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,12 +10,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/mcptasks/mcptasks/agenttools"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 )
 
 // logged returns options whose log goes to the buffer.
-func logged(opts agenttools.ConfigOptions) (*agenttools.ConfigOptions, *bytes.Buffer) {
-	log := new(bytes.Buffer)
-	opts.Logger = slog.New(slog.NewTextHandler(log, nil))
+func logged(opts agenttools.ConfigOptions) (*agenttools.ConfigOptions, *testlog.Buffer) {
+	log := new(testlog.Buffer)
+	opts.Logger = log.Logger()
 	return &opts, log
 }
 
@@ -167,7 +166,7 @@ func TestNothingIsPassedOverInSilence(t *testing.T) {
 		`{"servers": {"s": {"command": "x"}}, "disabledMcpServers": ["s"]}`: "by=disabledMcpServers",
 	} {
 		opts, log := logged(*configOptions)
-		if _, err := agenttools.ParseConfig([]byte(config), opts); err != nil || !strings.Contains(log.String(), want) {
+		if _, err := agenttools.ParseConfig([]byte(config), opts); err != nil || !log.Has(want) {
 			t.Errorf("%s: got %v and the log %q, want one with %q", config, err, log, want)
 		}
 	}

@@ -47,12 +47,16 @@ func (staticOAuth) Authorize(context.Context, *http.Request, *http.Response) err
 	return errors.ErrUnsupported
 }
 
+// ownTransport is not the default one, whose connections every httptest.Server closes as it ends.
+// That can fail a request of another test.
+var ownTransport = new(http.Transport)
+
 var clientWithKey = &http.Client{
 	CheckRedirect: func(*http.Request, []*http.Request) error { return nil },
 	Transport: clientrig.RoundTripFunc(func(r *http.Request) (*http.Response, error) {
 		r = r.Clone(r.Context())
 		r.Header.Set("X-Key", "own")
-		return http.DefaultTransport.RoundTrip(r)
+		return ownTransport.RoundTrip(r)
 	}),
 }
 
@@ -163,7 +167,7 @@ func TestAFailedCallDoesNotShowTheURLsQuery(t *testing.T) {
 			cancel()
 			return nil, context.Canceled
 		}
-		return http.DefaultTransport.RoundTrip(r)
+		return ownTransport.RoundTrip(r)
 	})}}, nil))
 	interrupt.Store(true)
 	if _, err := tools.Call(calling, "echo", nil); !errors.Is(err, context.Canceled) || strings.Contains(err.Error(), "secret") {

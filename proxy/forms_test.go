@@ -10,13 +10,14 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 )
 
 func TestAFormsFieldsKeepTheirOrder(t *testing.T) {
-	eachVersion(t, []string{legacy, stateless}, func(r rig, version string) {
+	eachCase(t, []string{legacy, stateless}, func(r rig, version string) {
 		// sent returns all that the proxy writes to a host while that is used.
 		sent := func(args []string, use func(*host)) string {
-			h, written := r.newHost("ada"), new(log)
+			h, written := r.newHost("ada"), new(testlog.Buffer)
 			h.proxy = r.start(args...)
 			must.Succeed(r, h.connect(&mcp.IOTransport{Reader: io.NopCloser(io.TeeReader(h.proxy.stdout, written)), Writer: h.proxy.stdin}, version))
 			use(h)

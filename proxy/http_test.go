@@ -21,6 +21,7 @@ import (
 	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 )
 
 var signingKey = sync.OnceValues(func() (*rsa.PrivateKey, error) { return rsa.GenerateKey(rand.Reader, 2048) })
@@ -42,12 +43,12 @@ func (r rig) issuer() (flags []string, sign func(user string) string) {
 	}
 }
 
-func TestEachUserHasTheirOwn(t *testing.T) {
-	eachVersion(t, []string{legacy, stateless}, func(r rig, version string) {
+func TestEachUserHasTheirOwnChildTasksAndQuestions(t *testing.T) {
+	eachCase(t, []string{legacy, stateless}, func(r rig, version string) {
 		flags, sign := r.issuer()
 		p, url := r.listen(r.child(append(flags, soon, "--max-users=2")...)...)
 		ada, bo := r.http(version, url, "ada", sign("ada")), r.http(version, url, "bo", sign("bo"))
-		if pid := ada.call("pid", nil); pid == bo.call("pid", nil) || pid != r.http(version, url, "ada", sign("ada")).call("pid", nil) {
+		if pid := ada.childPID(); pid == bo.childPID() || pid != r.http(version, url, "ada", sign("ada")).childPID() {
 			r.Error("each user should have one child")
 		}
 		adas, bos := ada.begin("ask", "ada"), bo.begin("ask", "bo")
@@ -60,7 +61,7 @@ func TestEachUserHasTheirOwn(t *testing.T) {
 		r.release("bo")
 		bo.expect("wait_for_task", bos, "hello bo")
 		ada.expect("wait_for_task", adas, "hello ada")
-		if strings.Contains(bo.heard.String(), "Who? ada") || strings.Contains(ada.heard.String(), "Who? bo") {
+		if bo.heard.Has("Who? ada") || ada.heard.Has("Who? bo") {
 			r.Errorf("ada heard %q, and bo %q", ada.heard, bo.heard)
 		}
 		must.FailWith(r, r.newHost("cy").connect(overHTTP(url, sign("cy")), version), "limit of 2 users")
@@ -77,19 +78,16 @@ func TestAnIdleUserMakesRoom(t *testing.T) {
 	flags, sign := r.issuer()
 	_, url := r.listen(r.child(append(flags, soon, "--max-users=1", "--idle-timeout=200ms")...)...)
 	ada := r.http(legacy, url, "ada", sign("ada"))
-	first, long := ada.call("pid", nil), ada.begin("write", "a")
+	first, long := ada.childPID(), ada.begin("write", "a")
 	r.sees("start a", 1)
-	chans.Sleep(r.ctx, 500*time.Millisecond) // a user whose task is running is not idle
+	chans.Sleep(r.ctx, 500*time.Millisecond) // past the idle timeout, which must spare a user whose task is running
 	must.FailWith(t, r.newHost("bo").connect(overHTTP(url, sign("bo")), legacy), "limit of 1 users")
 	r.release("a")
-	for r.newHost("bo").connect(overHTTP(url, sign("bo")), legacy) != nil && chans.Sleep(r.ctx, 50*time.Millisecond) {
-	}
+	r.until("room for bo", func() bool { return r.newHost("bo").connect(overHTTP(url, sign("bo")), legacy) == nil })
 	ada.expect("wait_for_task", long, "did a") // which needs no child
-	second := ada.call("pid", nil)
-	for ; strings.Contains(second, "limit") && chans.Sleep(r.ctx, 50*time.Millisecond); second = ada.call("pid", nil) {
-	}
-	if second == first || strings.Contains(second, "Failed") {
-		t.Errorf("ada's child was %s, and is %s", first, second)
+	r.until("room for ada again", func() bool { return !strings.Contains(ada.call("pid", nil), "limit") })
+	if ada.childPID() == first {
+		t.Errorf("ada still has the child %d", first)
 	}
 }
 
@@ -102,7 +100,7 @@ func (r rig) status(url string, header ...string) int {
 		req.Header.Set(header[0], header[1])
 	}
 	req.Host = req.Header.Get("Host")
-	resp, err := http.DefaultClient.Do(req)
+	resp, err := ownTransport.RoundTrip(req)
 	must.Succeed(r, err)
 	defer resp.Body.Close()
 	_, err = io.Copy(io.Discard, resp.Body)
@@ -139,8 +137,8 @@ func TestWhoMayConnect(t *testing.T) {
 }
 
 func TestNoCallersTokenGoesUpstream(t *testing.T) {
-	eachVersion(t, []string{legacy, stateless}, func(r rig, version string) {
-		server, headers := newUpstream(r.folder), new(log)
+	eachCase(t, []string{legacy, stateless}, func(r rig, version string) {
+		server, headers := newUpstream(r.folder), new(testlog.Buffer)
 		handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{Stateless: version == stateless})
 		web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			fmt.Fprintln(headers, req.Header)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,13 +16,14 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 )
 
 func (r rig) uri(path string) string { return "test://" + filepath.Base(string(r.folder)) + path }
 
 func TestQuickCallsPassThroughAndWriteNothing(t *testing.T) {
-	eachVersion(t, allVersions, func(r rig, version string) {
+	eachCase(t, allVersions, func(r rig, version string) {
 		h := r.stdio(version, r.child(never)...)
 		if got := h.InitializeResult(); got.Instructions != "Be brief." || got.ServerInfo.Name != "upstream" || got.Capabilities.Completions == nil {
 			r.Errorf("the handshake gave %+v", got)
@@ -48,14 +50,14 @@ func TestQuickCallsPassThroughAndWriteNothing(t *testing.T) {
 			r.sees("roots changed", 1)
 		}
 		h.expect("list_task_handles", nil, "no long calls")
-		if strings.Contains(h.heard.String(), "changed") {
+		if h.heard.Has("changed") {
 			r.Errorf("nothing has changed, and the host heard:\n%s", h.heard)
 		}
 	})
 }
 
 func TestToolsAreListedAsTheUpstreamWroteThem(t *testing.T) {
-	eachVersion(t, []string{legacy, stateless}, func(r rig, version string) {
+	eachCase(t, []string{legacy, stateless}, func(r rig, version string) {
 		h, session := r.withTasks(version, r.child()...)
 		page, err := session.ListToolsRaw(r.ctx, nil)
 		must.Succeed(r, err)
@@ -74,8 +76,8 @@ func TestToolsAreListedAsTheUpstreamWroteThem(t *testing.T) {
 }
 
 // The upstream has one protocol version, and the host the same or another.
-func TestTheRestPassesBetweenVersions(t *testing.T) {
-	eachVersion(t, []string{legacy + " " + legacy, legacy + " " + stateless, stateless + " " + legacy, stateless + " " + stateless}, func(r rig, versions string) {
+func TestResourcesPromptsAndNotificationsPassBetweenVersions(t *testing.T) {
+	eachCase(t, []string{legacy + " " + legacy, legacy + " " + stateless, stateless + " " + legacy, stateless + " " + stateless}, func(r rig, versions string) {
 		version, upstream, _ := strings.Cut(versions, " ")
 		h := r.stdio(version, append(r.child(never), upstream)...)
 
@@ -102,7 +104,7 @@ func TestTheRestPassesBetweenVersions(t *testing.T) {
 		ctx, cancel := context.WithCancel(r.ctx)
 		defer cancel()
 		go h.CallTool(ctx, logging) //nolint:errcheck // it is cancelled
-		if h.hears("log at error"); strings.Contains(h.heard.String(), "debug") {
+		if h.hears("log at error"); h.heard.Has("debug") {
 			r.Errorf("the host heard:\n%s", h.heard)
 		}
 
@@ -113,9 +115,10 @@ func TestTheRestPassesBetweenVersions(t *testing.T) {
 
 		must.Succeed(r, h.Subscribe(r.ctx, &mcp.SubscribeParams{URI: r.uri("/doc")}))
 		r.sees("subscribe "+r.uri("/doc"), 1)
-		for !strings.Contains(h.heard.String(), "updated "+r.uri("/doc")) && r.ctx.Err() == nil { // on 2026-07-28 Subscribe does not wait
+		r.until("an update of the resource", func() bool { // on 2026-07-28 Subscribe does not wait
 			h.expect("change", nil, "changed")
-		}
+			return h.heard.Has("updated " + r.uri("/doc"))
+		})
 		for _, list := range []string{"tools", "prompts", "resources"} {
 			h.hears(list + " changed")
 		}
@@ -123,6 +126,21 @@ func TestTheRestPassesBetweenVersions(t *testing.T) {
 		must.Succeed(r, h.Unsubscribe(r.ctx, &mcp.UnsubscribeParams{URI: r.uri("/doc")}))
 		r.sees("drop "+r.uri("/doc"), 1)
 	})
+}
+
+func TestALoneUpstreamsPagesPassThrough(t *testing.T) {
+	r := newRig(t)
+	server := newUpstream(r.folder) // whose pages hold three
+	for _, name := range []string{"x", "y", "z"} {
+		server.AddPrompt(&mcp.Prompt{Name: name}, nil)
+	}
+	h := r.stdio(legacy, clientrig.Serve(t, mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, nil)))
+	first, err := h.ListPrompts(r.ctx, nil)
+	must.Succeed(t, err)
+	second, err := h.ListPrompts(r.ctx, &mcp.ListPromptsParams{Cursor: first.NextCursor})
+	if must.Succeed(t, err); len(first.Prompts) != 3 || len(second.Prompts) != 1 || second.Prompts[0].Name != "z" {
+		t.Errorf("the pages are %v and %v", first.Prompts, second.Prompts)
+	}
 }
 
 func TestAnUpstreamMayAskBeforeTheHostIsReady(t *testing.T) {
@@ -138,10 +156,10 @@ func TestAnUpstreamMayAskBeforeTheHostIsReady(t *testing.T) {
 func TestAHostThatCanDoMoreGetsANewChild(t *testing.T) {
 	r := newRig(t)
 	_, url := r.listen(r.child(never)...)
-	mute := r.newHost("ada")
-	mute.client = mcp.NewClient(&mcp.Implementation{Name: "mute"}, &mcp.ClientOptions{Capabilities: new(mcp.ClientCapabilities)})
-	must.Succeed(t, mute.connect(overHTTP(url, ""), legacy))
-	mute.expect("ask", nil, "does not support elicitation")
+	unaskable := r.newHost("ada")
+	unaskable.client = mcp.NewClient(&mcp.Implementation{Name: "unaskable"}, &mcp.ClientOptions{Capabilities: new(mcp.ClientCapabilities)})
+	must.Succeed(t, unaskable.connect(overHTTP(url, ""), legacy))
+	unaskable.expect("ask", nil, "does not support elicitation")
 	r.http(legacy, url, "ada", "").expect("ask", nil, "hello ada")
 }
 
@@ -180,10 +198,17 @@ func TestServersOfAConfiguration(t *testing.T) {
 			t.Errorf("%s is %q", uri, read.Contents[0].Text)
 		}
 	}
+	if n := r.count("resources/read"); n != 0 {
+		t.Errorf("the server that lists neither was asked %d times", n)
+	}
 	prompts, err := h.ListPrompts(r.ctx, nil)
 	must.Succeed(t, err)
 	resources, err := h.ListResources(r.ctx, nil)
 	must.Succeed(t, err)
+	templates, err := h.ListResourceTemplates(r.ctx, nil)
+	if must.Succeed(t, err); len(templates.ResourceTemplates) != 2 {
+		t.Errorf("the templates are %v", templates.ResourceTemplates)
+	}
 	prompt, err := h.GetPrompt(r.ctx, &mcp.GetPromptParams{Name: prompts.Prompts[1].Name})
 	if must.Succeed(t, err); prompts.Prompts[1].Name != "git-ci_greet" || prompt.Description != "greet ada" || len(resources.Resources) != 2 {
 		t.Errorf("got %v, %v and %v", prompts.Prompts, prompt, resources.Resources)

@@ -1,7 +1,6 @@
 package proxy_test
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -11,8 +10,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -23,6 +22,7 @@ import (
 	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/taskclient"
 )
@@ -32,6 +32,7 @@ const (
 	legacy    = "2025-11-25"
 	stateless = "2026-07-28"
 
+	// When a call becomes a task.
 	soon  = "--after=50ms"
 	never = "--after=1h"
 )
@@ -77,6 +78,7 @@ func (r rig) database() string { return filepath.Join(r.home, "mcptasks", "proxy
 
 func (r rig) release(job string) { r.note("release " + job) }
 
+// sees waits until the upstream has noted an event that many times.
 func (r rig) sees(event string, times int) {
 	r.Helper()
 	if !r.await(r.ctx, event, times) {
@@ -84,25 +86,18 @@ func (r rig) sees(event string, times int) {
 	}
 }
 
-// A log is text that a test can wait for.
-type log struct {
-	mu   sync.Mutex
-	text bytes.Buffer
+// until polls for a state that no event announces.
+func (r rig) until(what string, reached func() bool) {
+	r.Helper()
+	for !reached() {
+		if !chans.Sleep(r.ctx, 20*time.Millisecond) {
+			r.Fatalf("waited in vain for %s", what)
+		}
+	}
 }
 
-func (l *log) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *log) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
-}
-
-func (r rig) awaitIn(l *log, pattern string) []string {
+// awaitIn waits for a log to match, and returns the match and its groups.
+func (r rig) awaitIn(l *testlog.Buffer, pattern string) []string {
 	r.Helper()
 	for {
 		if found := regexp.MustCompile(pattern).FindStringSubmatch(l.String()); found != nil {
@@ -118,12 +113,12 @@ type process struct {
 	*exec.Cmd
 	stdin  io.WriteCloser
 	stdout io.ReadCloser
-	stderr *log
+	stderr *testlog.Buffer
 }
 
 func (r rig) start(args ...string) *process {
 	r.Helper()
-	p := &process{Cmd: exec.CommandContext(r.ctx, command(r.T), append([]string{"proxy"}, args...)...), stderr: new(log)}
+	p := &process{Cmd: exec.CommandContext(r.ctx, command(r.T), append([]string{"proxy"}, args...)...), stderr: new(testlog.Buffer)}
 	p.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "MCPTASKS_") })
 	p.Env, p.Dir = slices.Concat(p.Env, []string{"XDG_DATA_HOME=" + r.home}, r.env), r.dir
 	p.Stderr, p.WaitDelay = p.stderr, time.Second
@@ -139,6 +134,10 @@ func (r rig) start(args ...string) *process {
 		}
 	})
 	return p
+}
+
+func (p *process) transport() mcp.Transport {
+	return &mcp.IOTransport{Reader: p.stdout, Writer: p.stdin}
 }
 
 func (p *process) kill() {
@@ -158,12 +157,12 @@ type host struct {
 	rig
 	*mcp.ClientSession
 	client *mcp.Client
-	heard  *log // notifications and questions
+	heard  *testlog.Buffer // notifications and questions
 	proxy  *process
 }
 
 func (r rig) newHost(name string) *host {
-	h := &host{rig: r, heard: new(log)}
+	h := &host{rig: r, heard: new(testlog.Buffer)}
 	hear := func(format string, args ...any) { fmt.Fprintf(h.heard, format+"\n", args...) }
 	h.client = mcp.NewClient(&mcp.Implementation{Name: "host-of-" + name, Version: "1"}, &mcp.ClientOptions{
 		ElicitationHandler: func(_ context.Context, req *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
@@ -200,7 +199,7 @@ func (r rig) stdio(version string, args ...string) *host {
 	r.Helper()
 	h := r.newHost("ada")
 	h.proxy = r.start(args...)
-	must.Succeed(r, h.connect(&mcp.IOTransport{Reader: h.proxy.stdout, Writer: h.proxy.stdin}, version))
+	must.Succeed(r, h.connect(h.proxy.transport(), version))
 	return h
 }
 
@@ -209,7 +208,7 @@ func (r rig) withTasks(version string, args ...string) (*host, *taskclient.Sessi
 	r.Helper()
 	h := r.newHost("ada")
 	h.proxy = r.start(args...)
-	session, err := taskclient.Connect(r.ctx, h.client, &mcp.IOTransport{Reader: h.proxy.stdout, Writer: h.proxy.stdin}, &taskclient.Options{Protocol: version})
+	session, err := taskclient.Connect(r.ctx, h.client, h.proxy.transport(), &taskclient.Options{Protocol: version})
 	must.Succeed(r, err)
 	r.Cleanup(func() { _ = session.Close() })
 	h.ClientSession = session.ClientSession
@@ -223,13 +222,17 @@ func (h *host) quit() {
 	must.Succeed(h, h.proxy.Wait())
 }
 
+// ownTransport is not the default one, whose connections every httptest.Server closes as it ends.
+// That can fail a request of another test.
+var ownTransport = new(http.Transport)
+
 type bearer string
 
 func (b bearer) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req = req.Clone(req.Context()); b != "" {
 		req.Header.Set("Authorization", "Bearer "+string(b))
 	}
-	return http.DefaultTransport.RoundTrip(req)
+	return ownTransport.RoundTrip(req)
 }
 
 func overHTTP(url, token string) mcp.Transport {
@@ -285,6 +288,13 @@ func (h *host) expect(tool string, arguments any, want string) {
 	}
 }
 
+func (h *host) childPID() int {
+	h.Helper()
+	pid, err := strconv.Atoi(h.call("pid", nil))
+	must.Succeed(h, err)
+	return pid
+}
+
 func (h *host) hears(pattern string) {
 	h.Helper()
 	h.awaitIn(h.heard, pattern)
@@ -299,10 +309,11 @@ func (h *host) toolNames() (names []string) {
 	return names
 }
 
-func eachVersion(t *testing.T, versions []string, test func(r rig, version string)) {
+// eachCase runs test in parallel for each name, which is most often a protocol version.
+func eachCase(t *testing.T, names []string, test func(r rig, name string)) {
 	t.Parallel()
-	for _, version := range versions {
-		t.Run(version, func(t *testing.T) { test(newRig(t), version) })
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) { test(newRig(t), name) })
 	}
 }
 

@@ -9,16 +9,13 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/agenttools"
-	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/taskserver"
@@ -31,7 +28,7 @@ const (
 )
 
 func TestALongCallGivesAHandle(t *testing.T) {
-	eachVersion(t, allVersions, func(r rig, version string) {
+	eachCase(t, allVersions, func(r rig, version string) {
 		h := r.stdio(version, r.child(soon)...)
 		kept, dropped, asking := h.begin("write", "kept"), h.begin("write", "dropped"), h.begin("ask", "asking")
 		if again := h.try("wait_for_task", kept); !strings.Contains(again, "still running") {
@@ -63,7 +60,7 @@ func TestARefusalReachesALongCall(t *testing.T) {
 
 // An upstream on 2025-11-25 does not say which call a question is for.
 func TestAQuestionAmongSeveralCalls(t *testing.T) {
-	eachVersion(t, []string{legacy, stateless}, func(r rig, version string) {
+	eachCase(t, []string{legacy, stateless}, func(r rig, version string) {
 		h := r.stdio(version, append(r.child(soon), legacy)...)
 		asking, later := h.begin("ask", "asking"), h.begin("write", "later")
 		r.sees("start later", 1)
@@ -77,7 +74,7 @@ func TestAQuestionAmongSeveralCalls(t *testing.T) {
 }
 
 func TestALongCallGivesATask(t *testing.T) {
-	eachVersion(t, []string{legacy, stateless}, func(r rig, version string) {
+	eachCase(t, []string{legacy, stateless}, func(r rig, version string) {
 		h, session := r.withTasks(version, r.child(soon)...)
 		h.expect("ask", nil, "hello ada")
 		task, err := session.Start(r.ctx, &mcp.CallToolParams{Name: "write", Arguments: job{"a"}})
@@ -98,7 +95,7 @@ func TestALongCallGivesATask(t *testing.T) {
 }
 
 func TestInterruptedCalls(t *testing.T) {
-	eachVersion(t, []string{"the host quits", "the proxy is killed", "the child is killed"}, func(r rig, how string) {
+	eachCase(t, []string{"the host quits", "the proxy is killed", "the child is killed"}, func(r rig, how string) {
 		args := r.child(soon, shortLease, "--rerun", "safe")
 		h := r.stdio(legacy, args...)
 		handles := map[string]handle{}
@@ -106,15 +103,15 @@ func TestInterruptedCalls(t *testing.T) {
 			handles[tool] = h.begin(tool, tool)
 			r.sees("start "+tool, 1)
 		}
-		switch pid, _ := strconv.Atoi(h.call("pid", nil)); how {
+		switch how {
 		case "the host quits":
 			h.quit()
 			h = r.stdio(legacy, args...)
 		case "the proxy is killed":
 			h.proxy.kill()
 			h = r.stdio(legacy, args...)
-		default:
-			child, err := os.FindProcess(pid)
+		case "the child is killed":
+			child, err := os.FindProcess(h.childPID())
 			must.Succeed(r, errors.Join(err, child.Kill()))
 		}
 		h.expect("wait_for_task", handles["write"], inPart)
@@ -165,7 +162,7 @@ func (r rig) taskUpstream() string {
 	must.Succeed(r, tasks.Start(r.ctx))
 	web := httptest.NewServer(tasks.Handler(func(*http.Request) *mcp.Server { return server }, nil))
 	r.Cleanup(func() {
-		must.Succeed(r, tasks.Shutdown(r.ctx)) // which has ended
+		must.Succeed(r, tasks.Shutdown(r.ctx)) // r.ctx has ended, so the tools are stopped at once
 		web.CloseClientConnections()
 		web.Close()
 	})
@@ -176,15 +173,13 @@ func (r rig) taskUpstream() string {
 func (r rig) awaitRows(tableAndCondition string, n int) {
 	r.Helper()
 	db := testdb.SQLite.Open(r, r.database())
-	for testdb.Column[int](r, db, "SELECT count(*) FROM "+tableAndCondition)[0] < n {
-		if !chans.Sleep(r.ctx, 10*time.Millisecond) {
-			r.Fatalf("there were never %d rows in %s", n, tableAndCondition)
-		}
-	}
+	r.until(fmt.Sprintf("%d rows in %s", n, tableAndCondition), func() bool {
+		return testdb.Column[int](r, db, "SELECT count(*) FROM "+tableAndCondition)[0] >= n
+	})
 }
 
 func TestAnUpstreamsOwnTaskIsFollowedAfterARestart(t *testing.T) {
-	eachVersion(t, []string{legacy, stateless}, func(r rig, version string) {
+	eachCase(t, []string{legacy, stateless}, func(r rig, version string) {
 		url := r.taskUpstream()
 		r.release("quick")
 		h := r.stdio(version, never, url)
@@ -194,22 +189,25 @@ func TestAnUpstreamsOwnTaskIsFollowedAfterARestart(t *testing.T) {
 
 		h = r.stdio(version, soon, shortLease, url)
 		kept, dropped, asking := h.begin("write", "kept"), h.begin("write", "dropped"), h.begin("twice", "")
-		r.awaitRows(`mcp_tasks_parts WHERE CAST(data AS TEXT) LIKE '%"taskId"%'`, 3)
+		const handleSteps = `mcp_tasks_parts WHERE CAST(data AS TEXT) LIKE '%"taskId"%'`
+		r.awaitRows(handleSteps, 3)
 		r.release("first")
-		for r.count("answered first") == 0 && r.ctx.Err() == nil {
-			h.try("wait_for_task", asking)
-		}
+		r.until("the first answer", func() bool {
+			h.try("wait_for_task", asking) // during which the host is asked
+			return r.count("answered first") > 0
+		})
 		h.proxy.kill()
 
 		// The second question is in the same words as the first, and must not get its answer.
 		h = r.newHost("bo")
 		h.proxy = r.start(soon, shortLease, url)
-		must.Succeed(r, h.connect(&mcp.IOTransport{Reader: h.proxy.stdout, Writer: h.proxy.stdin}, version))
+		must.Succeed(r, h.connect(h.proxy.transport(), version))
 		r.release("kept")
 		r.release("second")
 		h.expect("wait_for_task", kept, "did kept")
 		h.expect("wait_for_task", asking, "hello [ada bo]")
 		h.expect("wait_for_task", map[string]any{"handle": asking.Handle, "cursor": 0}, "a line")
+		r.awaitRows(handleSteps, 6) // each call takes one more as it resumes, and until then a cancel would not go upstream
 		h.expect("cancel_task", dropped, "Cancelled")
 		r.sees("stop dropped", 1)
 		if n := r.count("start kept"); n != 1 {
@@ -276,7 +274,7 @@ func TestProxiesShareAFileAndOnlyTheirOwnTasks(t *testing.T) {
 	var connecting sync.WaitGroup
 	for _, h := range hosts {
 		connecting.Go(func() {
-			if err := h.connect(&mcp.IOTransport{Reader: h.proxy.stdout, Writer: h.proxy.stdin}, legacy); err != nil {
+			if err := h.connect(h.proxy.transport(), legacy); err != nil {
 				t.Error(err)
 			}
 		})

@@ -306,11 +306,6 @@ func TestWhatEndsATask(t *testing.T) {
 	}{
 		"cancelled call": {call(false), context.Canceled, 1},
 		"opted out":      {call(true), context.Canceled, 0},
-		"deadline": {func(ctx context.Context, s *taskclient.Session, _ func()) error {
-			ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-			defer cancel()
-			return call(false)(ctx, s, func() {})
-		}, context.DeadlineExceeded, 0},
 		"closed session": {func(ctx context.Context, s *taskclient.Session, _ func()) error {
 			return call(false)(ctx, s, func() { s.Close() })
 		}, mcp.ErrConnectionClosed, 0},
@@ -334,6 +329,20 @@ func TestWhatEndsATask(t *testing.T) {
 			s.wantCount("tasks/cancel", c.cancels)
 		})
 	}
+}
+
+func TestDeadlineLeavesTheTaskRunning(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := extension(t, steps{"tasks/get": {say(working)}})
+		session := connect(t, newClient(nil), s.inMemory(), nil)
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+		defer cancel()
+		_, err := session.CallTool(ctx, tool("job"))
+		wantHandle(t, err, context.DeadlineExceeded)
+		synctest.Wait()
+		s.wantCount("tasks/cancel", 0)
+	})
 }
 
 func TestCancelBeforeTheReplyStillCancelsTheTask(t *testing.T) {

@@ -5,12 +5,10 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"os"
 	"os/exec"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -21,6 +19,8 @@ import (
 	shim "github.com/mcptasks/mcptasks/internal/sdkshim/client"
 	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
+	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskclient"
 )
@@ -46,27 +46,11 @@ func plainServer() *mcp.Server {
 	return server
 }
 
-// A logBuffer collects what a logger writes.
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) logger() *slog.Logger { return slog.New(slog.NewTextHandler(b, nil)) }
-
-func (b *logBuffer) want(t *testing.T, texts ...string) {
+func wantLogged(t *testing.T, log *testlog.Buffer, texts ...string) {
 	t.Helper()
-	b.mu.Lock()
-	defer b.mu.Unlock()
 	for _, text := range texts {
-		if !strings.Contains(b.text.String(), text) {
-			t.Errorf("the log lacks %s:\n%s", text, &b.text)
+		if !log.Has(text) {
+			t.Errorf("the log lacks %s:\n%s", text, log)
 		}
 	}
 }
@@ -80,11 +64,11 @@ func wantProtocol(t *testing.T, session *taskclient.Session, want string) {
 
 func TestOlderChildWithABanner(t *testing.T) {
 	t.Parallel()
-	var log logBuffer
+	var log testlog.Buffer
 	cmd := exec.Command(os.Args[0], childFlag)
-	session := connect(t, newClient(nil), &mcp.CommandTransport{Command: cmd}, &taskclient.Options{Logger: log.logger()})
+	session := connect(t, newClient(nil), &mcp.CommandTransport{Command: cmd, TerminateDuration: testrig.Patience}, &taskclient.Options{Logger: log.Logger()})
 	wantText(t, "done")(session.CallTool(clientrig.Context(t), tool("plain")))
-	log.want(t, "Weather server 1.0", "Loading...")
+	wantLogged(t, &log, "Weather server 1.0", "Loading...")
 	if err := session.Close(); err != nil || !cmd.ProcessState.Success() {
 		t.Errorf("Close gave %v, and the command's state is %v; want the second process, ended cleanly", err, cmd.ProcessState)
 	}
@@ -183,9 +167,9 @@ func TestWhichProtocolIsChosen(t *testing.T) {
 func TestMessageLogShowsTheWire(t *testing.T) {
 	t.Parallel()
 	for _, transport := range []func(*script) mcp.Transport{(*script).overHTTP, (*script).overPipes} {
-		var log logBuffer
-		session := connect(t, newClient(nil), transport(legacy(t, nil)), &taskclient.Options{MessageLog: log.logger()})
+		var log testlog.Buffer
+		session := connect(t, newClient(nil), transport(legacy(t, nil)), &taskclient.Options{MessageLog: log.Logger()})
 		wantText(t, "done")(session.CallTool(clientrig.Context(t), tool("job")))
-		log.want(t, "msg=sent", "msg=received", `\"initialize\"`, `\"task\":{},`, `{\"task\":{\"taskId\":\"t1\"`, `\"text\":\"done\"`)
+		wantLogged(t, &log, "msg=sent", "msg=received", `\"initialize\"`, `\"task\":{},`, `{\"task\":{\"taskId\":\"t1\"`, `\"text\":\"done\"`)
 	}
 }

@@ -101,14 +101,17 @@ func TestLegacyStatusNotificationSavesAPoll(t *testing.T) {
 
 func TestLegacyServerThatNeverAsksIsAnError(t *testing.T) {
 	t.Parallel()
-	s := legacy(t, steps{
-		"tasks/get":    {say(state("input_required"))},
-		"tasks/result": {refuse(jsonrpc.CodeInvalidRequest, "cannot ask on this connection")},
+	synctest.Test(t, func(t *testing.T) {
+		s := legacy(t, steps{
+			"tasks/get":    {say(state("input_required"))},
+			"tasks/result": {refuse(jsonrpc.CodeInvalidRequest, "cannot ask on this connection")},
+		})
+		session := connect(t, newClient(nil), s.inMemory(), &taskclient.Options{RequestTimeout: 10 * time.Millisecond})
+		_, err := session.CallTool(clientrig.Context(t), tool("job"))
+		if wantHandle(t, err, taskclient.ErrUnanswered); !strings.Contains(err.Error(), "cannot ask on this connection") {
+			t.Errorf("%v lacks the server's reason", err)
+		}
 	})
-	_, err := s.connect(&taskclient.Options{RequestTimeout: time.Second}).CallTool(clientrig.Context(t), tool("job"))
-	if wantHandle(t, err, taskclient.ErrUnanswered); !strings.Contains(err.Error(), "cannot ask on this connection") {
-		t.Errorf("%v lacks the server's reason", err)
-	}
 }
 
 func TestLegacyCancelTellsFinishedFromMissing(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskclient"
 )
@@ -104,7 +104,7 @@ func TestOutputSurvivesLostReplies(t *testing.T) {
 					return nil, err
 				}
 			}
-			resp, err := http.DefaultTransport.RoundTrip(req)
+			resp, err := ownTransport.RoundTrip(req)
 			if err == nil && message.Method == wire.MethodGet && polls.Add(1)%2 == 1 {
 				resp.Body.Close()
 				return nil, errors.New("the reply was lost")
@@ -123,21 +123,13 @@ func TestOutputIsNotFetchedUnlessAskedFor(t *testing.T) {
 	clientrig.EachVersion(t, func(t *testing.T, ctx context.Context, version string) {
 		h := newHost(t)
 		close(h.gate)
-		var fetches cursorCounter
-		opts := &taskclient.Options{Protocol: version, MessageLog: slog.New(slog.NewTextHandler(&fetches, nil))}
+		var messages testlog.Buffer
+		opts := &taskclient.Options{Protocol: version, MessageLog: messages.Logger()}
 		session := connect(t, newClient(nil), h.inMemory(), opts)
 		var handle taskclient.Handle
 		wantText(t, "done")(session.Call(ctx, tool("log"), &taskclient.CallOptions{OnProgress: func(task *taskclient.Task) { handle = task.Handle }}))
-		if _, _, err := session.Output(ctx, handle); err != nil || fetches.Load() != 1 {
-			t.Errorf("%d requests had a cursor (%v), want only that of Output", fetches.Load(), err)
+		if _, _, err := session.Output(ctx, handle); err != nil || messages.Count(wire.MetaOutputCursor) != 1 {
+			t.Errorf("%d requests had a cursor (%v), want only that of Output", messages.Count(wire.MetaOutputCursor), err)
 		}
 	})
-}
-
-// A cursorCounter counts the logged messages that ask for output.
-type cursorCounter struct{ atomic.Int32 }
-
-func (c *cursorCounter) Write(p []byte) (int, error) {
-	c.Add(int32(strings.Count(string(p), wire.MetaOutputCursor)))
-	return len(p), nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -15,11 +17,12 @@ import (
 	"github.com/mcptasks/mcptasks/taskclient"
 )
 
-// slowly makes a state ask not to be polled for longer than a test waits.
+// slowly gives a state a poll interval of 30 s, so that no poll comes unless something prompts it.
 func slowly(state string) string {
 	return strings.Replace(state, `"pollIntervalMs":1`, `"pollIntervalMs":30000`, 1)
 }
 
+// push acknowledges a listen and sends the states. then ends the stream, or holds it open.
 func push(then step, states ...string) step {
 	return func(r *request) (string, error) {
 		r.notify(wire.NotifyListening, `{"notifications":{"taskIds":["t1"]}}`)
@@ -46,23 +49,27 @@ func TestPushNeedsNoPolls(t *testing.T) {
 	}
 }
 
+// Under synctest the listen has run its course before the first poll is due.
 func TestPollingCoversForPush(t *testing.T) {
 	t.Parallel()
 	for name, listen := range map[string]step{
 		"refused":             refuse(jsonrpc.CodeMethodNotFound, "no"),
 		"ends at once":        push(say(`{}`)),
 		"acks and says none":  push(hang),
-		"breaks":              push(dropConnection, working),
+		"breaks":              push(refuse(jsonrpc.CodeInternalError, "gone"), working),
 		"pushes nonsense":     push(hang, `{"taskId":"t1","status":7}`, `{"taskId":"other","status":"failed"}`),
 		"leaves out a result": push(hang, working, state("completed")),
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			s := extension(t, steps{"subscriptions/listen": {listen}, "tasks/get": {say(working), say(completed)}})
-			if name == "leaves out a result" {
-				s.steps["tasks/get"] = []step{say(completed)}
-			}
-			wantText(t, "done")(s.connect(nil).CallTool(clientrig.Context(t), tool("job")))
+			synctest.Test(t, func(t *testing.T) {
+				s := extension(t, steps{"subscriptions/listen": {listen}})
+				session := connect(t, newClient(nil), s.inMemory(), nil)
+				// A client that trusted the stream would poll only after 30 s.
+				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+				defer cancel()
+				wantText(t, "done")(session.CallTool(ctx, tool("job")))
+				s.wantCount("subscriptions/listen", 1)
+			})
 		})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -71,13 +72,15 @@ func TestEachKindOfQuestionReachesItsHandler(t *testing.T) {
 
 func TestServerThatKeepsAskingIsAnError(t *testing.T) {
 	t.Parallel()
-	var asked atomic.Int32
-	s := extension(t, steps{"tasks/get": {say(asking("q"))}})
-	session := connect(t, newClient(counting(&asked)), s.overHTTP(), &taskclient.Options{RequestTimeout: time.Second})
-	_, err := session.CallTool(clientrig.Context(t), tool("job"))
-	if wantHandle(t, err, taskclient.ErrUnanswered); !strings.Contains(err.Error(), "still asks") || asked.Load() != 1 {
-		t.Errorf("got %v after %d questions, want one question and an error that says so", err, asked.Load())
-	}
+	synctest.Test(t, func(t *testing.T) {
+		var asked atomic.Int32
+		s := extension(t, steps{"tasks/get": {say(asking("q"))}})
+		session := connect(t, newClient(counting(&asked)), s.inMemory(), &taskclient.Options{RequestTimeout: 10 * time.Millisecond})
+		_, err := session.CallTool(clientrig.Context(t), tool("job"))
+		if wantHandle(t, err, taskclient.ErrUnanswered); !strings.Contains(err.Error(), "still asks") || asked.Load() != 1 {
+			t.Errorf("got %v after %d questions, want one question and an error that says so", err, asked.Load())
+		}
+	})
 }
 
 func TestLostAnswerIsResentWithoutAskingAgain(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskclient"
 )
@@ -200,14 +201,14 @@ func TestSessionEndsIfTheServerComesBackIncompatible(t *testing.T) {
 	t.Parallel()
 	var (
 		epoch atomic.Int64
-		log   logBuffer
+		log   testlog.Buffer
 	)
 	s := legacy(t, nil)
 	s.steps["initialize"] = append(s.steps["initialize"], refuse(jsonrpc.CodeMethodNotFound, "use server/discover"))
-	session := connect(t, newClient(nil), withSessions(s, &epoch), &taskclient.Options{Logger: log.logger()})
+	session := connect(t, newClient(nil), withSessions(s, &epoch), &taskclient.Options{Logger: log.Logger()})
 	epoch.Add(1)
 	if _, err := session.ListTools(clientrig.Context(t), nil); !errors.Is(err, mcp.ErrSessionMissing) {
 		t.Errorf("got %v, want ErrSessionMissing", err)
 	}
-	log.want(t, "cannot be replaced")
+	wantLogged(t, &log, "cannot be replaced")
 }

@@ -32,8 +32,8 @@ func TestMain(m *testing.M) {
 		goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"))
 }
 
-// A script is a server that says exactly what a test tells it to. Its tools
-// are "job" and, marked as deduplicated, "once". Its one task is "t1".
+// A script is a server that says exactly what a test tells it to. Its tools are "plain", the task
+// tool "job", and "once", which is also deduplicated. Its one task is "t1".
 type script struct {
 	t      *testing.T
 	steps  steps

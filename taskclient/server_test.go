@@ -134,6 +134,10 @@ func (h *host) inMemory() mcp.Transport {
 	return client
 }
 
+// ownTransport is not the default one, whose connections every httptest.Server closes as it ends.
+// That can fail a request of another test.
+var ownTransport = new(http.Transport)
+
 func speaking(version string) *taskclient.Options {
 	return &taskclient.Options{Protocol: version}
 }
@@ -282,32 +286,28 @@ func TestServerAnswerByHand(t *testing.T) {
 }
 
 func TestServerRunsALostCallOnce(t *testing.T) {
-	t.Parallel()
-	for _, version := range clientrig.Versions {
-		t.Run(version, func(t *testing.T) {
-			t.Parallel()
-			h := newHost(t)
-			close(h.gate)
-			var lose atomic.Int32
-			transport := h.overHTTP(&mcp.StreamableHTTPOptions{Stateless: true})
-			transport.HTTPClient = &http.Client{Transport: clientrig.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
-				resp, err := http.DefaultTransport.RoundTrip(req)
-				if err != nil || lose.Add(-1) < 0 {
-					return resp, err
-				}
-				defer resp.Body.Close()
-				_, _ = io.Copy(io.Discard, resp.Body)
-				return nil, io.ErrUnexpectedEOF
-			})}
-			session := connect(t, newClient(nil), transport, speaking(version))
-			wantText(t, "done")(session.CallTool(clientrig.Context(t), tool("plain"))) // lists the tools
-			lose.Store(2)
-			wantText(t, "done")(session.CallTool(clientrig.Context(t), tool("gated")))
-			if h.runs.Load() != 1 {
-				t.Errorf("the tool ran %d times", h.runs.Load())
+	clientrig.EachVersion(t, func(t *testing.T, ctx context.Context, version string) {
+		h := newHost(t)
+		close(h.gate)
+		var lose atomic.Int32
+		transport := h.overHTTP(&mcp.StreamableHTTPOptions{Stateless: true})
+		transport.HTTPClient = &http.Client{Transport: clientrig.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+			resp, err := ownTransport.RoundTrip(req)
+			if err != nil || lose.Add(-1) < 0 {
+				return resp, err
 			}
-		})
-	}
+			defer resp.Body.Close()
+			_, _ = io.Copy(io.Discard, resp.Body)
+			return nil, io.ErrUnexpectedEOF
+		})}
+		session := connect(t, newClient(nil), transport, speaking(version))
+		wantText(t, "done")(session.CallTool(ctx, tool("plain"))) // lists the tools
+		lose.Store(2)
+		wantText(t, "done")(session.CallTool(ctx, tool("gated")))
+		if h.runs.Load() != 1 {
+			t.Errorf("the tool ran %d times", h.runs.Load())
+		}
+	})
 }
 
 func TestServerLargestResult(t *testing.T) {

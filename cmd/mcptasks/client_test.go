@@ -22,6 +22,7 @@ import (
 	"github.com/mcptasks/mcptasks/internal/dburl"
 	seed "github.com/mcptasks/mcptasks/internal/ops/opstest"
 	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 	"github.com/mcptasks/mcptasks/internal/wire"
@@ -109,7 +110,7 @@ func TestInterruptCancelsACallButNotAWait(t *testing.T) {
 	interrupt := func(args ...string) *process {
 		p := sh.start(args...)
 		p.log.await(t, `25% · A\u001b[2J`) // while the tool runs
-		must(t, p.Process.Signal(os.Interrupt))
+		must.Succeed(t, p.Process.Signal(os.Interrupt))
 		return p.exits(exitInterrupted)
 	}
 	arguments := script{Text: hostile}.String()
@@ -126,9 +127,8 @@ func TestAnInterruptDoesNotClaimACancelThatFailed(t *testing.T) {
 	sh, n := asAlice(t)
 	p := sh.start("call", n.url, "hold")
 	p.log.await(t, "25%")
-	n.web.Listener.Close()
-	n.web.CloseClientConnections()
-	must(t, p.Process.Signal(os.Interrupt))
+	n.down.Store(true)
+	must.Succeed(t, p.Process.Signal(os.Interrupt))
 	p.exits(exitInterrupted).says("may still be running", "mcptasks wait '"+n.url+"#").hides("is cancelled")
 }
 
@@ -172,9 +172,9 @@ func TestTheBusStopsARunningToolAtOnce(t *testing.T) {
 			_, address := seed.Open(t, testdb.Postgres)
 			busURL := open(t)
 			bus, err := dburl.OpenBus(busURL, "staging", address, slog.New(slog.DiscardHandler))
-			must(t, err)
+			must.Succeed(t, err)
 			store, err := gormstore.New(testdb.Postgres.Open(t, address), &gormstore.Options{Bus: bus, PollInterval: time.Hour})
-			must(t, err)
+			must.Succeed(t, err)
 			n := startNode(t, store)
 			sh := shell{t: t, env: []string{envToken + "=alice", envDB + "=" + address, envBusPrefix + "=staging"}}
 
@@ -202,7 +202,7 @@ func TestADeadBusDoesNotStopACancel(t *testing.T) {
 		prints("is cancelled").says("by polling").hides("hunter2")
 }
 
-// This holds the reading of stored parts to what a real server writes.
+// The other tests of show read seeded tasks.
 func TestShowReadsWhatAServerStores(t *testing.T) {
 	t.Parallel()
 	sh, store := onDatabase(t, testdb.SQLite)
@@ -222,9 +222,10 @@ func TestShowReadsWhatAServerStores(t *testing.T) {
 func TestDetachOnTheOlderProtocol(t *testing.T) {
 	sh, n := asAlice(t)
 	target, err := url.Parse(n.url)
-	must(t, err)
+	must.Succeed(t, err)
 	target.Path = ""
 	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.Transport = ownTransport
 	// forgetting fronts the node with a server that denies a task when lost says so.
 	forgetting := func(lost func(otherSession, closed bool) bool) string {
 		var (

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	seed "github.com/mcptasks/mcptasks/internal/ops/opstest"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -45,7 +46,7 @@ func TestAStrangersFileIsLeftAlone(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "other.db")
 	testdb.Exec(t, testdb.SQLite.Open(t, file), "CREATE TABLE orders (id integer)")
 	before, err := os.ReadFile(file)
-	must(t, err)
+	must.Succeed(t, err)
 	shell{t: t}.run(exitFailure, "list", "--db", file).says("no tables of tasks")
 	if after, _ := os.ReadFile(file); !bytes.Equal(before, after) {
 		t.Error("the file was changed")
@@ -92,7 +93,7 @@ func TestFindWhatIsStuckAndCancelIt(t *testing.T) {
 		seed.Renew(t, store, seed.LiveNode, "deploy")
 		stuck := seed.Add(t, store, seed.Task{User: "bob", Node: "gone", Age: 48 * time.Hour, Changes: seed.Do(seed.Step(1, "build"), seed.Ask(1, "Sure?"))})
 		failed := seed.Add(t, store, seed.Task{Tool: "export", Age: time.Hour, Changes: seed.Do(seed.Fail("Disk full"))})
-		time.Sleep(time.Millisecond) // to the store's next time
+		time.Sleep(time.Millisecond) // so that the rest finish later, by the store's clock
 		seed.Fill(t, store, 5, func(int) seed.Task { return seed.Task{Service: "other", Changes: seed.Do(seed.Complete)} })
 
 		sh.run(exitOK, "stats").prints("node gone has stopped", seed.LiveNode, "100%", "Disk full").hides("cover only")
@@ -146,7 +147,7 @@ func TestPurge(t *testing.T) {
 func TestStoredTextCannotActOnTheTerminal(t *testing.T) {
 	t.Parallel()
 	sh, store := onDatabase(t, testdb.SQLite)
-	must(t, store.Renew(t.Context(), taskstore.Node{ID: "n\u202e", Service: "s", Tools: []string{hostile}}, time.Hour))
+	must.Succeed(t, store.Renew(t.Context(), taskstore.Node{ID: "n\u202e", Service: "s", Tools: []string{hostile}}, time.Hour))
 	raw := func(by taskstore.Holder) taskstore.Change {
 		return taskstore.Complete{By: by, Result: []byte("\"\u009b\x9b\"")}
 	}
@@ -166,15 +167,15 @@ func TestUI(t *testing.T) {
 	fetch := func(method, url string, want int) string {
 		t.Helper()
 		req, err := http.NewRequestWithContext(t.Context(), method, url, nil)
-		must(t, err)
-		resp, err := http.DefaultClient.Do(req)
-		must(t, err)
+		must.Succeed(t, err)
+		resp, err := (&http.Client{Transport: ownTransport}).Do(req)
+		must.Succeed(t, err)
 		defer resp.Body.Close()
 		if resp.StatusCode != want {
 			t.Errorf("%s %s: status %d, want %d", method, url, resp.StatusCode, want)
 		}
 		body, err := io.ReadAll(resp.Body)
-		must(t, err)
+		must.Succeed(t, err)
 		return string(body)
 	}
 	for _, c := range []struct {
@@ -191,7 +192,7 @@ func TestUI(t *testing.T) {
 		}
 		fetch("POST", url+"?do=cancel&task="+id, c.cancel)
 		sh.run(exitFailure, "ui", "--port", port).says("another --port")
-		must(t, p.Process.Signal(os.Interrupt))
+		must.Succeed(t, p.Process.Signal(os.Interrupt))
 		p.exits(exitOK)
 	}
 }
@@ -199,8 +200,8 @@ func TestUI(t *testing.T) {
 func TestDatabaseAsOtherToolsNameIt(t *testing.T) {
 	t.Parallel()
 	sh := shell{t: t, dir: t.TempDir()}
-	sh.run(0, "migrate", "up", "--db", "sqlite:tasks.db")
-	sh.run(0, "list", "--db", "tasks.db")
+	sh.run(exitOK, "migrate", "up", "--db", "sqlite:tasks.db")
+	sh.run(exitOK, "list", "--db", "tasks.db")
 	for _, address := range []string{"Server=h;Pwd=hunter2", "Server=h;Password=my hunter2;Uid=u", `Password="my hunter2";Server=h`} {
 		sh.run(exitUsage, "migrate", "up", "--db", address).says("not supported")
 		if masked := hidePasswords([]string{address})(address); strings.Contains(masked, "hunter2") {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	seed "github.com/mcptasks/mcptasks/internal/ops/opstest"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/taskstore"
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
@@ -17,7 +18,7 @@ func TestKeysOpenEncryptedTasks(t *testing.T) {
 	_, address := seed.Open(t, testdb.SQLite)
 	key := bytes.Repeat([]byte{0xab}, taskstore.KeySize)
 	store, err := gormstore.New(testdb.SQLite.Open(t, address), &gormstore.Options{Keys: [][]byte{key}})
-	must(t, err)
+	must.Succeed(t, err)
 	n := startNode(t, store)
 	sh := shell{t: t, env: []string{envToken + "=alice", envDB + "=" + address}}
 	handle := sh.json("call", "--detach", n.url, "ask", nameForm.String()).Get("handle").Str

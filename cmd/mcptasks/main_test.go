@@ -1,56 +1,38 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // A transcript is output that a test can wait for.
 type transcript struct {
-	mu   sync.Mutex
-	text bytes.Buffer
+	testlog.Buffer
 	grew chan struct{}
-	seen int
+	seen int // how much of it await has passed
 }
 
 func newTranscript() *transcript { return &transcript{grew: make(chan struct{}, 1)} }
 
 func (tr *transcript) Write(p []byte) (int, error) {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	select {
-	case tr.grew <- struct{}{}:
-	default:
-	}
-	return tr.text.Write(p)
-}
-
-func (tr *transcript) String() string {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	return tr.text.String()
+	defer chans.Nudge(tr.grew)
+	return tr.Buffer.Write(p)
 }
 
 // await waits for more output, up to the given text, and returns what came before it.
@@ -103,7 +85,7 @@ func (s shell) command(args ...string) *process {
 func (s shell) start(args ...string) *process {
 	s.t.Helper()
 	p := s.command(args...)
-	must(s.t, p.Start())
+	must.Succeed(s.t, p.Start())
 	return p
 }
 
@@ -122,7 +104,7 @@ func (s shell) json(args ...string) gjson.Result {
 	return gjson.Parse(out)
 }
 
-// exits also holds every run to the rule that nothing it prints acts on a terminal.
+// exits waits for the exit code. It also checks that nothing was printed that would act on a terminal.
 func (p *process) exits(want exitCode) *process {
 	p.t.Helper()
 	_ = p.Wait()
@@ -140,13 +122,14 @@ func (p *process) exits(want exitCode) *process {
 func (p *process) has(tr *transcript, texts []string) *process {
 	p.t.Helper()
 	for _, text := range texts {
-		if !strings.Contains(tr.String(), text) {
+		if !tr.Has(text) {
 			p.t.Errorf("%q: no %q in:\n%s", p.Args[1:], text, tr)
 		}
 	}
 	return p
 }
 
+// prints checks standard output, and says checks standard error.
 func (p *process) prints(texts ...string) *process { p.t.Helper(); return p.has(p.out, texts) }
 func (p *process) says(texts ...string) *process   { p.t.Helper(); return p.has(p.log, texts) }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 )
@@ -31,7 +32,7 @@ func TestBuildsWithAndWithoutCgoShareAFile(t *testing.T) {
 		t.Helper()
 		p := sh.command(args...)
 		p.Path = filepath.Join(built, "mcptasks")
-		must(t, p.Start())
+		must.Succeed(t, p.Start())
 		return p.exits(want)
 	}
 	pure(exitOK, "migrate", "up")
@@ -41,7 +42,7 @@ func TestBuildsWithAndWithoutCgoShareAFile(t *testing.T) {
 	for i, path := range []string{filepath.Join(built, "testserver"), testenv.Build(t, testServerPackage)} {
 		server := sh.command("-addr", "127.0.0.1:0", "-anonymous", "-db", file)
 		server.Path = path
-		must(t, server.Start())
+		must.Succeed(t, server.Start())
 		t.Cleanup(func() { _ = server.Wait() }) // the test's end kills it
 		urls[i] = server.out.await(t, "\n")
 	}

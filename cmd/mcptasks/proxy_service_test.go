@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/mcptasks/mcptasks/agenttools"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 )
 
 // A proxy finds its stored tasks by this name, so it must be the same in every release.
@@ -28,7 +29,7 @@ func TestTheDefaultServiceNameIsStable(t *testing.T) {
 func nameFor(t *testing.T, program string) string {
 	t.Helper()
 	name, err := (&proxyFlags{serverFlags: new(serverFlags)}).serviceName(map[string]agenttools.Server{"": &agenttools.Command{Path: program, InheritEnv: true}})
-	must(t, err)
+	must.Succeed(t, err)
 	return name
 }
 
@@ -63,7 +64,7 @@ func TestLinksToOneProgramAreNotOneServer(t *testing.T) {
 	}
 	python, err := os.Executable()
 	one, other, shell := t.TempDir(), t.TempDir(), filepath.Join(t.TempDir(), "bin")
-	must(t, errors.Join(err, os.Symlink(python, one+"/python"), os.Symlink(python, other+"/python"), os.Symlink(one, shell)))
+	must.Succeed(t, errors.Join(err, os.Symlink(python, one+"/python"), os.Symlink(python, other+"/python"), os.Symlink(one, shell)))
 	if nameFor(t, one+"/python") == nameFor(t, other+"/python") {
 		t.Error("two virtual environments have one name")
 	}

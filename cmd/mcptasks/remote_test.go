@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 )
 
@@ -19,7 +20,7 @@ const testServerPackage = "github.com/mcptasks/mcptasks/internal/testserver"
 
 func writeFile(t *testing.T, path, content string) string {
 	t.Helper()
-	must(t, os.WriteFile(path, []byte(content), 0o600))
+	must.Succeed(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
@@ -66,7 +67,7 @@ func TestAServerFromAConfigurationFile(t *testing.T) {
 		"local": object{"command": testenv.Build(t, testServerPackage), "args": []string{"-stdio"}},
 		"off":   object{"url": n.url, "disabled": true},
 	}})
-	must(t, err)
+	must.Succeed(t, err)
 	sh.dir = t.TempDir()
 	writeFile(t, filepath.Join(sh.dir, "mcp.json"), string(config))
 	on := func(want exitCode, server string, args ...string) *process {
@@ -93,7 +94,7 @@ func TestArgumentsFromAFileOrAPipe(t *testing.T) {
 	sh.dir = t.TempDir()
 	const arguments = "{\r\n \"text\": \"é\"\r\n}\r\n"
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(arguments) // as PowerShell writes it
-	must(t, err)
+	must.Succeed(t, err)
 	for _, content := range []string{arguments, "\ufeff" + arguments, wide, "// c\n{\"text\": \"é\",} // c"} {
 		writeFile(t, filepath.Join(sh.dir, "a.json"), content)
 		sh.run(exitOK, "call", n.url, "direct", "@a.json").printsOnly("é\n")

@@ -9,12 +9,13 @@ import (
 	"testing"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 )
 
 // paste gives a line to a real shell.
 func (s shell) paste(line string) *process {
 	path, err := exec.LookPath("sh")
-	must(s.t, err)
+	must.Succeed(s.t, err)
 	p := s.command("-c", line)
 	p.Path = path
 	return p
@@ -23,7 +24,7 @@ func (s shell) paste(line string) *process {
 func (s shell) runPasted(want exitCode, line string) *process {
 	s.t.Helper()
 	p := s.paste(line)
-	must(s.t, p.Start())
+	must.Succeed(s.t, p.Start())
 	return p.exits(want)
 }
 
@@ -96,10 +97,10 @@ func TestAnOddIDSurvivesTheShell(t *testing.T) {
 		cmd := new(app).waitCommand()
 		flags := &clientFlags{serverFlags: &serverFlags{server: "http://127.0.0.1:0"}}
 		printed, err := exec.Command("sh", "-c", "printf %s "+plain(shellQuote(formatID(id)))).Output()
-		must(t, err)
-		must(t, cmd.ParseFlags([]string{string(printed)}))
+		must.Succeed(t, err)
+		must.Succeed(t, cmd.ParseFlags([]string{string(printed)}))
 		_, handle, err := flags.task(cmd, cmd.Flags().Args())
-		must(t, err)
+		must.Succeed(t, err)
 		equal(t, handle.TaskID, id)
 	}
 }
@@ -108,7 +109,7 @@ func TestTimeoutAndKeepLeaveTheTaskRunning(t *testing.T) {
 	sh, n := asAlice(t)
 	p := sh.start("call", n.url, "hold", "--keep")
 	id := strings.TrimPrefix(p.log.await(t, "\n"), "task ")
-	must(t, p.Process.Signal(os.Interrupt))
+	must.Succeed(t, p.Process.Signal(os.Interrupt))
 	line := p.exits(exitInterrupted).resumeCommand()
 	again := sh.runPasted(exitTimedOut, line+" --timeout 0.2").says("timed out after 200ms").resumeCommand()
 	equal(t, again, line)
@@ -134,9 +135,9 @@ func TestALostServerIsReported(t *testing.T) {
 				p.log.await(t, "The server is back.")
 
 				lose()
-				must(t, p.Process.Signal(os.Interrupt))
+				must.Succeed(t, p.Process.Signal(os.Interrupt))
 				line := p.resumeCommand()
-				must(t, p.Process.Kill()) // as a second Ctrl-C would
+				must.Succeed(t, p.Process.Kill()) // as a second Ctrl-C would
 				_ = p.Wait()
 
 				n.down.Store(false)

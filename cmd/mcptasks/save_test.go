@@ -8,15 +8,17 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 )
 
 func TestSavingFiles(t *testing.T) {
 	sh, n := asAlice(t)
 	sh.dir = t.TempDir()
 	out := filepath.Join(sh.dir, "out")
-	must(t, os.Mkdir(out, 0o700))
+	must.Succeed(t, os.Mkdir(out, 0o700))
 	writeFile(t, filepath.Join(out, "mine.txt"), "mine")
-	must(t, os.Symlink("../outside.txt", filepath.Join(out, "link.txt")))
+	must.Succeed(t, os.Symlink("../outside.txt", filepath.Join(out, "link.txt")))
 
 	want := map[string]string{"out/mine.txt": "mine", "out/image.jpeg": "\xff\xd8\x1b", "out/q1.pdf": "%PDF\x00"}
 	arguments := script{URL: "report://2026/q1.pdf"}
@@ -40,7 +42,7 @@ func TestSavingFiles(t *testing.T) {
 	}
 	sh.run(exitOK, "call", n.url, "files", arguments.String(), "--save", "out").prints("made\nout/image.jpeg\n", "out/mine-2.txt\n", "out/q1.pdf\n")
 	got := map[string]string{}
-	must(t, fs.WalkDir(os.DirFS(sh.dir), ".", func(path string, entry fs.DirEntry, err error) error {
+	must.Succeed(t, fs.WalkDir(os.DirFS(sh.dir), ".", func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			var data []byte
 			data, err = os.ReadFile(filepath.Join(sh.dir, path))

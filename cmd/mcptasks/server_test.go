@@ -20,6 +20,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -29,6 +30,10 @@ type (
 	request = mcp.CallToolRequest
 	result  = mcp.CallToolResult
 )
+
+// ownTransport is not the default one, whose connections every httptest.Server closes as it ends.
+// That can fail a request of another test.
+var ownTransport = new(http.Transport)
 
 // A node is a real server, whose tools do what their arguments say.
 type node struct {
@@ -71,7 +76,7 @@ func describeAnswer(answer *mcp.ElicitResult) string {
 }
 
 func startNode(t *testing.T, store taskstore.TaskStore) *node {
-	// No renewal comes in a test's time to find what a signal should have told.
+	// A lease renewal also finds cancelled tasks, and with this lease none comes to hide a lost signal.
 	tasks := taskserver.New("svc", store, &taskserver.Options{Lease: time.Hour})
 	server := mcp.NewServer(&mcp.Implementation{Name: "svc"}, nil)
 	n := &node{stopped: make(chan struct{}, 10)}
@@ -145,7 +150,7 @@ func startNode(t *testing.T, store taskstore.TaskStore) *node {
 	server.AddResource(&mcp.Resource{URI: "report://2026/q1.pdf", Name: "q1"}, func(_ context.Context, req *mcp.ReadResourceRequest) (*mcp.ReadResourceResult, error) {
 		return &mcp.ReadResourceResult{Contents: []*mcp.ResourceContents{{URI: req.Params.URI, Blob: []byte("%PDF\x00")}}}, nil
 	})
-	must(t, tasks.Start(t.Context()))
+	must.Succeed(t, tasks.Start(t.Context()))
 
 	verify := func(_ context.Context, token string, _ *http.Request) (*auth.TokenInfo, error) {
 		if token != "alice" && token != "bob" {
@@ -167,7 +172,7 @@ func startNode(t *testing.T, store taskstore.TaskStore) *node {
 		}
 	}))
 	t.Cleanup(func() {
-		_ = tasks.Shutdown(t.Context()) // which has ended, so tools are stopped at once
+		_ = tasks.Shutdown(t.Context()) // the context has ended, so the tools are stopped at once
 		web.Close()
 	})
 	n.web, n.url = web, web.URL+"/mcp"

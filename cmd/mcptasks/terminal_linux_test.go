@@ -11,6 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	seed "github.com/mcptasks/mcptasks/internal/ops/opstest"
+	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
+	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/taskstore/memstore"
 )
@@ -20,6 +22,7 @@ type terminal struct {
 	*process
 	keyboard *os.File
 	screen   *transcript
+	closed   chan struct{} // once the screen has all that the process wrote
 }
 
 func (s shell) inTerminal(args ...string) *terminal { return s.command(args...).inTerminal() }
@@ -27,21 +30,24 @@ func (s shell) inTerminal(args ...string) *terminal { return s.command(args...).
 func (p *process) inTerminal() *terminal {
 	t := p.t
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { master.Close() })
-	must(t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
+	must.Succeed(t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetUint32(int(master.Fd()), unix.TIOCGPTN)
-	must(t, err)
+	must.Succeed(t, err)
 	slave, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	must(t, err)
+	must.Succeed(t, err)
 	defer slave.Close()
 
-	term := &terminal{p, master, newTranscript()}
+	term := &terminal{p, master, newTranscript(), make(chan struct{})}
 	term.Stdin, term.Stderr = slave, slave
 	term.Env = append(term.Env, "TERM=xterm")
 	term.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
-	must(t, term.Start())
-	go io.Copy(term.screen, master) //nolint:errcheck // it ends in an error, with the process
+	must.Succeed(t, term.Start())
+	go func() {
+		defer close(term.closed)
+		_, _ = io.Copy(term.screen, master) // it ends in an error, with the process
+	}()
 	return term
 }
 
@@ -49,7 +55,7 @@ func (term *terminal) answer(prompt, keys string) {
 	term.t.Helper()
 	term.screen.await(term.t, prompt)
 	_, err := term.keyboard.WriteString(keys)
-	must(term.t, err)
+	must.Succeed(term.t, err)
 }
 
 func TestQuestionsInATerminal(t *testing.T) {
@@ -107,7 +113,7 @@ func TestConfirmationInATerminal(t *testing.T) {
 func (term *terminal) isCooked() {
 	term.t.Helper()
 	state, err := unix.IoctlGetTermios(int(term.keyboard.Fd()), unix.TCGETS)
-	must(term.t, err)
+	must.Succeed(term.t, err)
 	if cooked := uint32(unix.ECHO | unix.ICANON | unix.ISIG); state.Lflag&cooked != cooked {
 		term.t.Error("the terminal was left in raw mode")
 	}
@@ -121,10 +127,10 @@ func TestLineEditing(t *testing.T) {
 	term := sh.inTerminal("call", n.url, "ask", question)
 	term.answer(`A\u001b[2J: `, "dé"+left+left+"A"+right+"r"+end+"e!"+home+del+"a\x1b[15~\r") // with F5
 	term.answer("b: ", "Grace\r")
-	term.answer("maxLength", "")
+	term.screen.await(t, "maxLength")
 	term.answer("b: ", up+"\x7f\r")
 	term.answer("c: ", strings.Repeat("x", 5000)+"\r")
-	term.answer("too long", "")
+	term.screen.await(t, "too long")
 	term.answer("c: ", "one two\x17three\rtyped ahead\r") // with Ctrl-W
 	term.exits(exitOK).printsOnly(`accept {"a":"adrée!","b":"Grac","c":"one three","d":"typed ahead"}` + "\n")
 	term.isCooked()
@@ -137,7 +143,7 @@ func TestLineEditing(t *testing.T) {
 
 	term = sh.inTerminal("call", n.url, "ask", nameForm.String())
 	term.answer("name: ", "half")
-	must(t, term.Process.Signal(syscall.SIGTERM))
+	must.Succeed(t, term.Process.Signal(syscall.SIGTERM))
 	term.exits(exitInterrupted)
 	term.isCooked()
 }
@@ -159,7 +165,7 @@ func TestAResumeCommandAsksForItsSecrets(t *testing.T) {
 	term.answer("TOKEN (not shown): ", "alice\r")
 	term.answer("name: ", "\x1b[AAda\r") // which must not bring a secret back
 	term.exits(exitOK).printsOnly(`accept {"name":"Ada"}` + "\n")
-	if screen := term.screen.String(); strings.Contains(screen, "hunter2") || strings.Contains(screen, "alice") {
-		t.Errorf("a secret is on the screen:\n%s", screen)
+	if clientrig.Receive(t, term.closed); term.screen.Has("hunter2") || term.screen.Has("alice") {
+		t.Errorf("a secret is on the screen:\n%s", term.screen)
 	}
 }

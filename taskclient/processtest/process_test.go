@@ -5,17 +5,20 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net"
+	"net/http"
 	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
-	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
 	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/taskclient"
@@ -28,26 +31,44 @@ func eachVersion(t *testing.T, test func(t *testing.T, ctx context.Context, vers
 	clientrig.EachVersion(t, test)
 }
 
-// A server is a process that can be started again with the same address and database.
+// A server is a process that can be started again with the same database.
 type server struct {
-	*testrig.Process
-	t  *testing.T
-	db string
+	t       *testing.T
+	db      string
+	process atomic.Pointer[testrig.Process]
 }
 
 func startServer(t *testing.T) *server {
-	db := filepath.Join(t.TempDir(), "tasks.db")
-	return &server{testrig.StartServer(t, "-anonymous", "-lease", "2s", "-db", db), t, db}
+	s := &server{t: t, db: filepath.Join(t.TempDir(), "tasks.db")}
+	s.start()
+	return s
+}
+
+func (s *server) start() {
+	s.process.Store(testrig.StartServer(s.t, "-anonymous", "-lease", "2s", "-db", s.db))
 }
 
 func (s *server) restart() {
-	address, err := url.Parse(s.URL)
-	must.Succeed(s.t, err)
-	s.Kill()
-	s.Process = testrig.StartServer(s.t, "-anonymous", "-lease", "2s", "-db", s.db, "-addr", address.Host)
+	s.process.Swap(nil).Kill()
+	s.start()
 }
 
-func (s *server) transport() mcp.Transport { return &mcp.StreamableClientTransport{Endpoint: s.URL} }
+// transport keeps one URL, and dials whichever process is up. A new process cannot count on the
+// port of the last, which any other test may have taken.
+func (s *server) transport() mcp.Transport {
+	dial := func(ctx context.Context, network, _ string) (net.Conn, error) {
+		process := s.process.Load()
+		if process == nil {
+			return nil, syscall.ECONNREFUSED
+		}
+		address, err := url.Parse(process.URL)
+		if err != nil {
+			return nil, err
+		}
+		return new(net.Dialer).DialContext(ctx, network, address.Host)
+	}
+	return &mcp.StreamableClientTransport{Endpoint: s.process.Load().URL, HTTPClient: &http.Client{Transport: &http.Transport{DialContext: dial}}}
+}
 
 func stdio(t *testing.T, db string) mcp.Transport {
 	cmd := exec.Command(testrig.TestServer(t), "-stdio", "-db", db)
