@@ -38,6 +38,7 @@ const (
 	ruleEventsKept ruleName = "every event is delivered, in order"
 	ruleOutputKept ruleName = "no line of output is lost or repeated"
 	ruleNeverEarly ruleName = "no wait ends early"
+	ruleDeleted    ruleName = "nothing is left of a task that was deleted"
 	ruleLimit      ruleName = "no limit across the cluster is passed"
 )
 
@@ -79,8 +80,15 @@ func check(h *history) []violation {
 	for _, crash := range h.Crashes {
 		found = append(found, violation{ruleNodesLive, -1, crash})
 	}
-	rules := h.rules()
+	for _, part := range h.Orphans {
+		found = append(found, violation{ruleDeleted, -1, part})
+	}
+	usual, ofDeleted := h.rules(), []rule{{ruleDeleted, checkDeleted}}
 	for _, number := range slices.Sorted(maps.Keys(h.Jobs)) {
+		rules := usual
+		if h.Jobs[number].Job.DeleteAfter > 0 {
+			rules = ofDeleted
+		}
 		for _, rule := range rules {
 			rule.check(h.Jobs[number], func(format string, args ...any) {
 				found = append(found, violation{rule.name, number, fmt.Sprintf(format, args...)})

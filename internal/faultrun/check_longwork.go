@@ -9,7 +9,7 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-// These rules are about signals, events, output, waits and limits.
+// These rules are about signals, events, deletion, output, waits and limits.
 
 func checkSignalKept(r *record, complain complain) {
 	t := r.acknowledged()
@@ -51,6 +51,14 @@ func checkEventsKept(r *record, complain complain) {
 		if !slices.Equal(got, want) {
 			complain("the hook took %q, want %q", got, want)
 		}
+	}
+}
+
+func checkDeleted(r *record, complain complain) {
+	if r.Client.GaveUp != "" {
+		complain("the deletion was never acknowledged: %s", r.Client.GaveUp)
+	} else if r.Client.Deleted != "" && len(r.Tasks) > 0 {
+		complain("task %s is in the database", r.Tasks[0].ID)
 	}
 }
 

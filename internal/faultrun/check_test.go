@@ -306,6 +306,10 @@ func TestRules(t *testing.T) {
 		{"event repeated under a new ID", ruleEventsKept, func(r *record, _ *storedTask) { r.Events = append(r.Events, r.Events[6]); r.Events[7].Name = "t-3" }},
 		{"event repeated with another status", ruleEventsKept, func(r *record, _ *storedTask) { r.Events = append(r.Events, r.Events[6]); r.Events[7].Text = "failed" }},
 
+		{"deleted", sound, func(r *record, _ *storedTask) { r.Job.DeleteAfter, r.Client.Deleted, r.Tasks = 1, "t", nil }},
+		{"deleted, but still stored", ruleDeleted, func(r *record, _ *storedTask) { r.Job.DeleteAfter, r.Client.Deleted = 1, "t" }},
+		{"a part left behind", ruleDeleted, func(*record, *storedTask) { h.Orphans = []string{"t step/1"} }},
+
 		{"all output read", sound, func(r *record, _ *storedTask) { withOutput(r, outputLines...) }},
 		{"last line lost", ruleOutputKept, func(r *record, _ *storedTask) { withOutput(r, outputLines[:2]...) }},
 		{"line repeated by a replay", ruleOutputKept, func(r *record, _ *storedTask) { withOutput(r, slices.Concat(outputLines[:1], outputLines)...) }},

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -45,6 +47,10 @@ type taskAPI interface {
 // perform does r's job, and fills in r.Client. It gives up when ctx ends.
 func perform(ctx context.Context, url string, r *record) {
 	c := &client{job: r.Job, log: &r.Client, owner: testrig.Client{URL: url, Token: r.Job.user()}, other: testrig.Client{URL: url, Token: r.Job.stranger()}}
+	if c.DeleteAfter > 0 {
+		hostClient{c}.submitAndDelete(ctx)
+		return
+	}
 	switch c.Client {
 	case withExtension:
 		c.useTask(ctx, extensionClient{c})
@@ -257,7 +263,22 @@ func (c *client) outputFrom(ctx context.Context, cursor int) (lines []string, ne
 	for _, line := range output.Get("lines").Array() {
 		lines = append(lines, line.Str)
 	}
+	if len(lines) > 0 && c.readsAsModel() {
+		lines, err = c.outputAsModel(ctx, cursor, len(lines))
+	}
 	return lines, int(output.Get("next").Int()), err
+}
+
+// outputAsModel reads n lines, which are known to be there, through the fallback's wait tool.
+func (c *client) outputAsModel(ctx context.Context, cursor, n int) ([]string, error) {
+	model := testrig.Client{URL: c.owner.URL + fallbackPath, Token: c.owner.Token, Capabilities: object{}}
+	result, err := request(ctx, model, wire.MethodCallTool, object{"name": "wait_for_task", "arguments": object{"handle": c.id, "cursor": cursor}})
+	_, text, found := strings.Cut(result.Get("content.@reverse.0.text").Str, "Its output:\n")
+	if !found {
+		return nil, cmp.Or(err, error(refusal(result.Raw))) // the tool reports an outage in its result
+	}
+	lines := strings.Split(text, "\n")
+	return lines[:min(n, len(lines))], nil
 }
 
 // probe tries the task as another user, who must be told that there is none.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -40,6 +41,19 @@ func (c hostClient) start(ctx context.Context) (string, error) {
 	}
 	reply, err := askHost(ctx, c.owner, hostSubmit, in)
 	return reply.ID, err
+}
+
+// submitAndDelete submits once, and then deletes all of the user's tasks.
+// A submit that is not acknowledged may take effect at any time, so nothing is required of it.
+func (c hostClient) submitAndDelete(ctx context.Context) {
+	id, _ := c.start(ctx)
+	err := cmp.Or(sleep(ctx, c.DeleteAfter), keepTrying(ctx, func() error {
+		_, err := askHost(ctx, c.owner, hostDeleteAll, hostRequest{})
+		return err
+	}))
+	if c.log.Deleted = id; err != nil {
+		c.log.GaveUp = err.Error()
+	}
 }
 
 func (c hostClient) cancel(ctx context.Context) error {

@@ -66,22 +66,29 @@ func (c *cluster) gather(ctx context.Context, h *history) error {
 		tasks[t.ID], r.Tasks = t, append(r.Tasks, t)
 		return nil
 	})
-	var leasesErr error
+	var leasesErr, partsErr error
+	h.Orphans, partsErr = c.db.readParts(ctx, keys, tasks)
 	h.Leases, leasesErr = c.db.readLeases(ctx)
-	return errors.Join(err, leasesErr, c.db.readParts(ctx, keys, tasks), c.db.readRevisions(ctx, tasks))
+	return errors.Join(err, leasesErr, partsErr, c.db.readRevisions(ctx, tasks))
 }
 
-func (d *database) readParts(ctx context.Context, keys *taskstore.Keyring, tasks map[string]*storedTask) error {
-	return d.eachRow(ctx, `SELECT task_id, name, data FROM mcp_tasks_parts WHERE name <> 'call' ORDER BY length(name), name`, func(rows *sql.Rows) error {
+// readParts adds to each task its parts other than the call, and names those that have no task.
+func (d *database) readParts(ctx context.Context, keys *taskstore.Keyring, tasks map[string]*storedTask) (orphans []string, err error) {
+	err = d.eachRow(ctx, `SELECT task_id, name, data FROM mcp_tasks_parts ORDER BY length(name), name`, func(rows *sql.Rows) error {
 		var id, name string
 		var data []byte
-		if err := rows.Scan(&id, &name, &data); err != nil || tasks[id] == nil {
+		switch err := rows.Scan(&id, &name, &data); {
+		case err == nil && tasks[id] == nil:
+			orphans = append(orphans, id+" "+name)
+			return nil
+		case err != nil || name == taskstore.CallPart:
 			return err
 		}
 		data, err := tasks[id].openPart(keys, name, data)
 		tasks[id].addPart(name, gjson.ParseBytes(data))
 		return err
 	})
+	return orphans, err
 }
 
 func (t *storedTask) addPart(name string, data gjson.Result) {

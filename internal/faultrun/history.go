@@ -18,6 +18,7 @@ type history struct {
 	Jobs      map[int]*record
 	Faults    []fault
 	Crashes   []string             // nodes that ended by themselves
+	Orphans   []string             // parts whose task is gone
 	Poisoned  []string             // nodes that the poison tool ended
 	Leases    map[string][]renewal // by node ID
 	Lost      lostReplies
@@ -59,6 +60,7 @@ type clientLog struct {
 	Output      []string  // the lines that the owner read
 	Cancelled   bool      // a cancel was sent, or a call without tasks broke off
 	CancelAck   time.Time // zero unless it was acknowledged
+	Deleted     string    // the ID of an acknowledged task that was then deleted
 	Vanished    bool      // the owner was told that there is no such task
 	GaveUp      string    // why the owner stopped following the task
 	Probes      int       // requests by another user that were served or refused

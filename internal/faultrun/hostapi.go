@@ -32,6 +32,8 @@ const (
 	hostCancel = "Cancel"
 	hostOutput = "Output"
 	hostSignal = "Signal"
+
+	hostDeleteAll = "DeleteAll"
 )
 
 type hostRequest struct {
@@ -103,6 +105,8 @@ func (h hostAPI) serve(ctx context.Context, method string, in hostRequest) (repl
 		err = mine.Cancel(ctx, in.ID)
 	case hostOutput:
 		reply.Lines, reply.Next, err = mine.Output(ctx, in.ID, in.Cursor)
+	case hostDeleteAll:
+		_, err = mine.DeleteAll(ctx)
 	case hostSignal:
 		err = h.tasks.Signal(ctx, in.ID, signalName, in.Value)
 	default:

@@ -37,13 +37,23 @@ type job struct {
 	Think       time.Duration // before each answer or signal
 	CancelAfter time.Duration // zero for no cancel
 	Probe       string        // the method that another user tries on the task, if any
+	DeleteAfter time.Duration // if set, it has a user of its own, whose tasks are then all deleted
 }
 
-func (j job) user() string     { return "user" + strconv.Itoa(j.Number%users) }
+func (j job) user() string {
+	if j.DeleteAfter > 0 {
+		return "leaver" + strconv.Itoa(j.Number)
+	}
+	return "user" + strconv.Itoa(j.Number%users)
+}
+
 func (j job) stranger() string { return "user" + strconv.Itoa((j.Number+1)%users) }
 
 // key is unique for one user, but every user has the same ones.
 func (j job) key() string { return "key" + strconv.Itoa(j.Number/users) }
+
+// readsAsModel reports whether its output is read through the fallback's wait tool.
+func (j job) readsAsModel() bool { return j.Client == withExtension && j.Number%2 == 0 }
 
 // mayNeedNoTask reports whether the call may run before it is stored, and so finish inline.
 func (j job) mayNeedNoTask() bool {
@@ -106,6 +116,15 @@ func mixedJobs(r *rand.Rand, lease time.Duration) job {
 		j.Probe = pick(r, []string{wire.MethodGet, wire.MethodCancel, wire.MethodUpdate, wire.MethodListen, hostGet, hostCancel, hostOutput})
 	}
 	return j
+}
+
+// deletedJob is deleted before, during or after its work. It has no key, since a repeat of its call
+// that came after the deletion would rightly make another task.
+func deletedJob(r *rand.Rand, lease time.Duration) job {
+	return job{
+		Tool: pick(r, []toolName{toolOnce, toolSteps, toolSleep, toolAwait}), Client: hostCode,
+		Work: upTo(r, lease/2), Wait: upTo(r, lease/2), DeleteAfter: 1 + upTo(r, lease),
+	}
 }
 
 func pick[T any](r *rand.Rand, from []T) T { return from[r.IntN(len(from))] }

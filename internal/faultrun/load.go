@@ -35,6 +35,9 @@ func (l *load) feed(ctx context.Context, r round) {
 		first := l.started
 		l.started++
 		l.clients.Go(func() error { l.obtainTask(ctx, first); return nil })
+		if first%tasksPerDeletion == 0 {
+			l.clients.Go(func() error { l.sendAndDelete(ctx, firstDeleted+first); return nil })
+		}
 	}
 	_ = sleep(ctx, time.Until(began.Add(r.length)))
 }
@@ -56,8 +59,17 @@ func (l *load) obtainTask(ctx context.Context, number int) {
 	}
 }
 
-// The poison jobs are numbered from firstPoison, which no other job's number reaches.
-const firstPoison = 1 << 30
+// The jobs that are deleted, and the poison jobs, have numbers that no other job's reaches.
+const firstDeleted, firstPoison = 1 << 29, 1 << 30
+
+// tasksPerDeletion is how many of the run's tasks there are for each further one that is deleted.
+const tasksPerDeletion = 20
+
+func (l *load) sendAndDelete(ctx context.Context, number int) {
+	ctx, cancel := context.WithTimeout(ctx, l.patience())
+	defer cancel()
+	l.perform(ctx, number, deletedJob(rand.New(rand.NewPCG(l.seed, uint64(number))), l.lease))
+}
 
 // sendPoison returns once the task's owner has heard of its end.
 func (l *load) sendPoison(ctx context.Context) {

@@ -78,6 +78,7 @@ func serveNode(wrap func(*gormstore.Store) taskstore.TaskStore) error {
 	handler := http.NewServeMux()
 	handler.Handle("/", tasks.Handler(func(*http.Request) *mcp.Server { return server }, nil))
 	handler.Handle(hostPath, hostAPI{tasks, store, db})
+	handler.Handle(fallbackPath, fallbackHandler(store, s.Lease))
 	web := &http.Server{Handler: auth.RequireBearerToken(tokenIsUser, nil)(handler)}
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(listener) }()
@@ -93,6 +94,17 @@ func serveNode(wrap func(*gormstore.Store) taskstore.TaskStore) error {
 	closing, cancel := context.WithTimeout(context.Background(), s.Lease/4)
 	defer cancel()
 	return errors.Join(err, web.Shutdown(closing))
+}
+
+const fallbackPath = "/fallback"
+
+// fallbackHandler serves the wait tool, for reading output. It is apart from the node's own
+// handler, whose clients without tasks would otherwise get handles in place of hidden tasks.
+func fallbackHandler(store taskstore.TaskStore, patience time.Duration) http.Handler {
+	tasks := taskserver.New(service, store, &taskserver.Options{FallbackAfter: patience})
+	server := mcp.NewServer(&mcp.Implementation{Name: service, Version: "0"}, nil)
+	new(toolbox).addTo(tasks, server) // which adds the wait tool
+	return tasks.Handler(func(*http.Request) *mcp.Server { return server }, nil)
 }
 
 func tokenIsUser(_ context.Context, token string, _ *http.Request) (*auth.TokenInfo, error) {

@@ -47,6 +47,8 @@ func count(h *history) figures {
 			f.outcomes[string(t.Ending.Status)]++
 			f.tools[string(r.Job.Tool)]++
 			f.clients[string(r.Job.Client)]++
+		case r.Client.Deleted != "":
+			f.activity["tasks deleted with their user"]++
 		case r.Client.Inline != "":
 			f.activity["calls that finished inline"]++
 		default:
@@ -57,6 +59,9 @@ func count(h *history) figures {
 		f.activity["events delivered"] += len(r.events(notified))
 		f.activity["lines of output read"] += len(r.Client.Output)
 		f.activity["waits that ran to their deadline"] += min(len(r.events(waitRanOut)), 1)
+		if r.Job.readsAsModel() {
+			f.activity["lines of output read as a model"] += len(r.Client.Output)
+		}
 		if r.Client.SignalAck {
 			f.activity["signals acknowledged"]++
 		}

@@ -129,7 +129,7 @@ func checkThatAllHappened(t *testing.T, c config, f figures) {
 	want := []string{
 		"tasks taken from a dead node", "nodes ended by a poison task", "tasks reserved for a node", "tasks suspended", "steps tried again",
 		"answers acknowledged", "signals acknowledged", "events delivered", "lines of output read", "requests for another user's task",
-		"tasks that took a limit's last place",
+		"tasks that took a limit's last place", "tasks deleted with their user", "lines of output read as a model",
 	}
 	if slices.Contains(c.kinds, loseCommitReplies) {
 		want = append(want, "commit replies lost")

@@ -27,6 +27,11 @@ type client struct {
 	sessions map[*node]string
 	answers  map[string]string // to questions that may be seen again, by key or message
 	idle     time.Duration     // its latest rest
+
+	readsOutput bool // it has a fallback handle, and passes cursors to the wait tool
+	cursor      int
+	output      []string
+
 	// gotHandle tells the cluster that the task can now move.
 	gotHandle func()
 }
@@ -148,16 +153,35 @@ func (c *client) answerOne(open map[string]string, send func(key, answer string)
 	return nil
 }
 
-var handlePattern = regexp.MustCompile(`Its handle is (\w+)`)
+var (
+	handlePattern = regexp.MustCompile(`Its handle is (\w+)`)
+	cursorPattern = regexp.MustCompile(`pass cursor (\d+)`)
+)
+
+// noteOutput takes the output that follows a fallback's handle or result.
+func (c *client) noteOutput(res gjson.Result) {
+	text := res.Get("content.1.text").Str
+	if match := cursorPattern.FindStringSubmatch(text); match != nil {
+		c.cursor = int(gjson.Parse(match[1]).Int())
+	}
+	if _, lines, found := strings.Cut(text, "Its output:\n"); found {
+		c.output = append(c.output, strings.Split(lines, "\n")...)
+	}
+}
 
 // followCall repeats a call that asks for it, and waits on a fallback handle.
 func (c *client) followCall(params object, res gjson.Result) (_ gjson.Result, err error) {
 	hasHandle, at := false, c.front
 	for {
 		sent := maps.Clone(params)
+		c.noteOutput(res)
 		if match := handlePattern.FindStringSubmatch(res.Get("content.0.text").Str); match != nil && c.kind.fallback {
 			c.gotHandle()
 			params, hasHandle = object{"name": "wait_for_task", "arguments": object{"handle": match[1]}}, true
+			// In a session, a wait that returned early for output could lose a question on its way.
+			if c.readsOutput = !c.kind.hasSession(); c.readsOutput {
+				params["arguments"] = object{"handle": match[1], "cursor": c.cursor}
+			}
 			sent = params
 		} else if res.Get("resultType").Str == "input_required" {
 			sent["requestState"] = res.Get("requestState").Str

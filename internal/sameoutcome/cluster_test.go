@@ -2,6 +2,7 @@ package sameoutcome
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -46,6 +47,7 @@ type cluster struct {
 	path    path
 	pace    pace
 	world   *world
+	db      database
 	store   taskstore.TaskStore // for outside work and for checks
 	nodes   [2]*node
 	front   *node                // the one that gets the call
@@ -68,22 +70,29 @@ type cluster struct {
 	moved       chan struct{}        // closed when the move is over
 }
 
-// runOnCluster returns the outcome of a program along a path. Each node has its own
-// view of the one database.
-func runOnCluster(t *testing.T, program block, p path, pace pace, openStore func() taskstore.TaskStore) outcome {
-	store := openStore()
+// A database is where a cluster keeps its tasks.
+type database struct {
+	openStore func() taskstore.TaskStore // each node has its own
+	// These are nil for memstore.
+	transact func(do func(taskstore.Transaction) error) error
+	inspect  func(hasTask bool) // after the call, and before its task is deleted
+}
+
+// runOnCluster returns the outcome of a program along a path.
+func runOnCluster(t *testing.T, program block, p path, pace pace, db database) outcome {
+	store := db.openStore()
 	ctx, cancel := context.WithTimeout(context.Background(), pace.patience)
 	c := &cluster{
-		t: t, ctx: ctx, program: program, path: p, pace: pace, world: newWorld(), store: store, outsider: taskserver.New("test", store, nil),
+		t: t, ctx: ctx, db: db, program: program, path: p, pace: pace, world: newWorld(), store: store, outsider: taskserver.New("test", store, nil),
 		events: eventLog{changed: make(chan struct{}, 1)}, rival: rival{ran: make(chan struct{}, 1)},
 		slotHeld: make(chan struct{}), slotsFreed: make(chan struct{}), hasHandle: make(chan struct{}), moved: make(chan struct{}),
 	}
 	for i := range c.nodes {
-		c.nodes[i] = c.startNode(openStore(), false)
+		c.nodes[i] = c.startNode(db.openStore(), false)
 		defer c.nodes[i].close()
 	}
 	if c.front = c.nodes[0]; p.acceptOnly {
-		c.front = c.startNode(openStore(), true)
+		c.front = c.startNode(db.openStore(), true)
 		defer c.front.close()
 	}
 	defer cancel()
@@ -94,7 +103,8 @@ func runOnCluster(t *testing.T, program block, p path, pace pace, openStore func
 		close(c.slotsFreed)
 	}
 
-	result, err := newClient(c, p.client, "alice", region).call()
+	client := newClient(c, p.client, "alice", region)
+	result, err := client.call()
 	if err != nil {
 		result = "the call failed: " + err.Error()
 	} else if p.moves() && !c.await(c.moved) {
@@ -107,9 +117,37 @@ func runOnCluster(t *testing.T, program block, p path, pace pace, openStore func
 		c.checkEvents(result)
 	}
 	lines, hasTask := c.readOutput()
+	if client.readsOutput && !slices.Equal(client.output, lines) {
+		c.world.complain("the wait tool gave the output %q", client.output)
+	}
+	if db.inspect != nil {
+		db.inspect(hasTask)
+	}
+	c.checkDeletion()
 	o := c.world.outcome(result)
 	o.Output, o.NoTask = lines, !hasTask
 	return o
+}
+
+// checkDeletion requires that deleting the user's tasks takes theirs, hidden or not, and nobody else's.
+func (c *cluster) checkDeletion() {
+	count := func() (own, others int) {
+		tasks, err := c.store.List(c.ctx, taskstore.Everything(), taskstore.Newest{}, 100)
+		if err != nil {
+			c.world.complain("the tasks cannot be listed: %v", err)
+		}
+		for _, t := range tasks {
+			if t.Owner.UserID() == "alice" {
+				own++
+			}
+		}
+		return own, len(tasks) - own
+	}
+	had, others := count()
+	deleted, err := c.outsider.As(taskserver.Caller{UserID: "alice"}).DeleteAll(c.ctx)
+	if left, othersLeft := count(); err != nil || deleted != had || left > 0 || othersLeft != others {
+		c.world.complain("of the user's %d tasks, %d were deleted and %d are left, with %d of %d others: %v", had, deleted, left, othersLeft, others, err)
+	}
 }
 
 // fillSlots takes each node's one slot, or the cluster's one place, for a while. It calls as

@@ -23,14 +23,14 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // busy node and, if it can move, with a shutdown. Half of the cases are encrypted.
 func TestOnDatabases(t *testing.T) {
 	seed := *firstSeed
-	for _, database := range testdb.Dialects {
+	for _, dialect := range testdb.Dialects {
 		for _, kind := range clientKinds {
 			if kind.fallback && kind.hasSession() {
 				continue // in real time its wait can end just as a question is sent, which is then sent again
 			}
 			seed++
 			for _, p := range realTimePaths(kind, seed) {
-				t.Run(fmt.Sprint(database.Name, "/seed=", seed, "/", p), checkOn(database, p, seed))
+				t.Run(fmt.Sprint(dialect.Name, "/seed=", seed, "/", p), checkOn(dialect, p, seed))
 			}
 		}
 	}
@@ -54,29 +54,41 @@ func realTimePaths(kind clientKind, seed uint64) []path {
 	return paths
 }
 
-func checkOn(database testdb.Database, p path, seed uint64) func(*testing.T) {
+func checkOn(dialect testdb.Database, p path, seed uint64) func(*testing.T) {
 	return func(t *testing.T) {
 		t.Parallel()
-		dsn := database.Create(t)
-		db := database.Open(t, dsn)
+		dsn := dialect.Create(t)
+		db := dialect.Open(t, dsn)
 		must.Succeed(t, migrations.Up(t.Context(), db, nil))
 		opts := &gormstore.Options{PollInterval: realPace.poll}
 		if p.encrypted {
 			opts.Keys = [][]byte{bytes.Repeat([]byte{7}, taskstore.KeySize)}
 		}
 
-		program := generate(seed)
-		got := runOnCluster(t, program, p, realPace, func() taskstore.TaskStore {
-			store, err := gormstore.New(database.Open(t, dsn), opts)
+		openStore := func() *gormstore.Store {
+			store, err := gormstore.New(dialect.Open(t, dsn), opts)
 			must.Succeed(t, err)
 			return store
+		}
+
+		program := generate(seed)
+		got := runOnCluster(t, program, p, realPace, database{
+			openStore: func() taskstore.TaskStore { return openStore() },
+			transact: func(do func(taskstore.Transaction) error) error {
+				store := openStore()
+				return db.Transaction(func(tx *gorm.DB) error { return do(store.In(tx)) })
+			},
+			inspect: func(hasTask bool) {
+				// In the cases without encryption the words must be found, which shows that the search works.
+				if readable := readableIn(t, db); p.encrypted && len(readable) > 0 || !p.encrypted && hasTask && len(readable) == 0 {
+					t.Errorf("readable in the database: %q", readable)
+				}
+			},
 		})
 		want, _ := expect(program, p.moveAt)
 		compare(t, program, seed, withoutIgnored(got), withoutIgnored(want))
-
-		// In the cases without encryption the words must be found, which shows that the search works.
-		if readable := readableIn(t, db); p.encrypted && len(readable) > 0 || !p.encrypted && !got.NoTask && len(readable) == 0 {
-			t.Errorf("readable in the database: %q", readable)
+		if left := testdb.Column[string](t, db, "SELECT name FROM mcp_tasks_parts WHERE task_id NOT IN (SELECT id FROM mcp_tasks)"); len(left) > 0 {
+			t.Errorf("the deleted task has left the parts %q", left)
 		}
 	}
 }

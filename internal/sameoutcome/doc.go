@@ -9,7 +9,8 @@
 //
 // On every path, the result and the side effects must match the reference's. The side
 // effects are the steps and hand-offs that ran, with their idempotency keys, and the
-// questions that the person was asked. If the call has a task, its output must match too.
+// questions that the person was asked. If the call has a task, its output must match too, as
+// the host's code and the fallback's wait tool read it. Deleting the user must then leave nothing.
 // No wait may end early, though on some paths a long one suspends the task.
 //
 // A path may also go through a node that only accepts calls, or have a cluster limit, an

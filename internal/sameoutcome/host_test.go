@@ -1,6 +1,7 @@
 package sameoutcome
 
 import (
+	"errors"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -10,18 +11,27 @@ import (
 )
 
 // submit makes the call as the host's own code does. It schedules it for a moment later, and
-// submits it twice under one key. It follows the task from a process that runs no node.
+// submits it twice under one key, the first time in a transaction if the database has those. It
+// follows the task from a process that runs no node.
 func (c *client) submit() (string, error) {
-	caller := c.caller(c.user, c.region, c.scope)
-	opts := &taskserver.SubmitOptions{At: time.Now().Add(c.pace.shortWait), Key: "one key for both submits"}
-	c.notBefore.Store(&opts.At)
-	var ids [2]string
-	for i := range ids {
-		task, err := c.front.tasks.As(caller).Submit(c.ctx, toolName, arguments, opts)
-		if err != nil {
-			return "", err
+	caller, at := c.caller(c.user, c.region, c.scope), time.Now().Add(c.pace.shortWait)
+	c.notBefore.Store(&at)
+	var ids []string
+	submit := func(tx taskstore.Transaction) error {
+		task, err := c.front.tasks.As(caller).Submit(c.ctx, toolName, arguments, &taskserver.SubmitOptions{At: at, Key: "one key", Tx: tx})
+		if err == nil {
+			ids = append(ids, task.ID)
 		}
-		ids[i] = task.ID
+		return err
+	}
+	var err error
+	if c.db.transact != nil {
+		err = c.db.transact(submit)
+	} else {
+		err = submit(nil)
+	}
+	if err = errors.Join(err, submit(nil)); err != nil {
+		return "", err
 	}
 	if ids[0] != ids[1] {
 		c.world.complain("one key made two tasks")

@@ -160,7 +160,7 @@ func checkOnFakeClock(t *testing.T, program block, seed uint64) {
 				defer time.Sleep(time.Hour) // idle sessions close, and their goroutines end
 				store := memstore.New()
 				want, _ := expect(program, p.moveAt)
-				compare(t, program, seed, runOnCluster(t, program, p, fakePace, func() taskstore.TaskStore { return store }), want)
+				compare(t, program, seed, runOnCluster(t, program, p, fakePace, database{openStore: func() taskstore.TaskStore { return store }}), want)
 			})
 		})
 		if !passed {
