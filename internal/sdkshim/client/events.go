@@ -85,11 +85,12 @@ func (f *eventFilter) filterEvent(event []byte) ([]byte, error) {
 		}
 	}
 	replacement, replace := f.reply.filter(data)
-	switch {
-	case !replace:
+	if !replace {
 		return event, nil
-	case replacement == nil:
-		return append(otherFields, '\n'), nil // the event's ID still counts for resuming
 	}
-	return append(append(append(otherFields, "data: "...), replacement...), "\n\n"...), nil
+	event = otherFields // even if the message is dropped, the event's ID counts for resuming
+	for line := range bytes.Lines(replacement) {
+		event = append(append(append(event, "data: "...), bytes.TrimSuffix(line, []byte("\n"))...), '\n')
+	}
+	return append(event, '\n'), nil
 }

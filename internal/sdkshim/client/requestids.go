@@ -28,7 +28,7 @@ func (s *httpSession) qualifyID(message []byte, method string) ([]byte, bool) {
 		path = "params.requestId"
 	}
 	id := gjson.GetBytes(message, path)
-	if !id.Exists() {
+	if id.Type == gjson.Null { // it is missing or null, and either way the SDK sees a notification
 		return message, false
 	}
 	qualified, _ := json.Marshal(ownPrefix + strconv.Itoa(s.renewals) + ":" + id.Raw) // a string always encodes
