@@ -7,6 +7,7 @@ import (
 
 	"github.com/mcptasks/mcptasks/internal/record"
 	"github.com/mcptasks/mcptasks/internal/runner"
+	shim "github.com/mcptasks/mcptasks/internal/sdkshim/server"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -98,7 +99,9 @@ func (r resumption) execute(c *call, stored *record.Call) {
 		if restoreErr = err; err != nil {
 			return nil, errNotRestored
 		}
-		return c.throughMiddleware(restored, c.chainFor(req), req)
+		chain := shim.Chain(c.tool.server.MCP)
+		req.Session = c.middlewareSession(chain)
+		return c.throughMiddleware(restored, chain, req)
 	}, func(out reply) {
 		if restoreErr != nil {
 			r.afterRestoreError(c, restoreErr)

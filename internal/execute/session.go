@@ -42,17 +42,14 @@ func (d *detachedSessions) assign(session mcp.Session, c *call) {
 	}
 }
 
-// chainFor returns the server's middleware, and gives req a session for it unless it has one.
-func (c *call) chainFor(req *mcp.CallToolRequest) mcp.MethodHandler {
-	chain := shim.Chain(c.tool.server.MCP)
-	switch {
-	case req.Session != nil:
-	case shim.HasHostMiddleware(chain) || c.tool.When != nil || c.tool.LimitKey != nil:
-		req.Session = c.detach(wire.ExtensionVersion, c.client)
-	default:
-		req.Session = c.tool.server.unseenSession()
+// middlewareSession returns a session for the call's trip through chain. The call has its own only
+// if the host's code may see it: middleware, an option's function, or a plain tool that has taken
+// this one's name.
+func (c *call) middlewareSession(chain mcp.MethodHandler) *mcp.ServerSession {
+	if t := c.tool; shim.HasHostMiddleware(chain) || t.When != nil || t.LimitKey != nil || !t.registration.Current() {
+		return c.detach(wire.ExtensionVersion, c.client)
 	}
-	return chain
+	return c.tool.server.sharedSession()
 }
 
 // handlerRequest is req with the handler's session.

@@ -14,6 +14,7 @@ import (
 	"github.com/mcptasks/mcptasks/internal/budget"
 	"github.com/mcptasks/mcptasks/internal/record"
 	"github.com/mcptasks/mcptasks/internal/runner"
+	shim "github.com/mcptasks/mcptasks/internal/sdkshim/server"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
@@ -114,7 +115,10 @@ func (x *Executor) Start(ctx context.Context, in *Call) (Started, error) {
 	}
 
 	req := &mcp.CallToolRequest{Session: in.Client.MiddlewareSession, Params: in.Params, Extra: in.Client.Extra, ID: in.ID}
-	chain := c.chainFor(req)
+	chain := shim.Chain(in.Tool.server.MCP)
+	if req.Session == nil {
+		req.Session = c.middlewareSession(chain)
+	}
 	if in.Storage.Mode == AtOnce || in.Storage.Mode == AfterDelay {
 		c.handlerSession() // made here, so that the run's goroutine does not grow its stack for it
 	}

@@ -21,14 +21,14 @@ type Server struct {
 	tools     sync.Map    // name to *Tool
 	resumable atomic.Bool // a stored task can find it, or one like it
 
-	// unseenSession serves every request whose session no code of the host's will see.
-	unseenSession func() *mcp.ServerSession
+	// sharedSession serves every request whose session no code of the host's will see.
+	sharedSession func() *mcp.ServerSession
 }
 
 // NewServer takes over what runs send on server's sessions. Call it once for each.
 func (x *Executor) NewServer(server *mcp.Server) *Server {
 	s := &Server{MCP: server, x: x}
-	s.unseenSession = sync.OnceValue(func() *mcp.ServerSession {
+	s.sharedSession = sync.OnceValue(func() *mcp.ServerSession {
 		return shim.Detach(server, "", wire.ExtensionVersion, new(mcp.InitializeParams))
 	})
 	server.AddSendingMiddleware(x.interceptSending)

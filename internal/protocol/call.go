@@ -50,6 +50,12 @@ func (q *request) callTool(ctx context.Context, tool *execute.Tool, req *mcp.Cal
 	return created, nil
 }
 
+// isSureToStore reports whether a call of tool, which may be nil, would be stored before its
+// handler runs. Such a call sends nothing on its request's session, and shows it to no code of the host's.
+func (q *request) isSureToStore(tool *execute.Tool) bool {
+	return tool != nil && q.generation == extensionTasks && tool.After == 0 && tool.When == nil
+}
+
 // encodeAhead encodes a task tool's result on stdio as a stored one is, which takes half as many
 // passes over it as the SDK makes. Call it once there is room for the reply. A result that does not
 // encode is left for the SDK to report.

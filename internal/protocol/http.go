@@ -37,21 +37,11 @@ func (e *Endpoint) Handler(getServer func(*http.Request) *mcp.Server, opts *mcp.
 	stateful := h.opts
 	stateful.SessionTimeout = 0 // an httpSession keeps the time
 	h.stateful = mcp.NewStreamableHTTPHandler(attached, &stateful)
-	h.stateless = shim.NewStateless(attached, taskTools{e}, h.opts)
+	taskTool := func(server *mcp.Server, name string) *shim.Registration {
+		return e.Attach(server).Tools.Tool(name).Registration()
+	}
+	h.stateless = shim.NewStateless(attached, taskTool, h.opts)
 	return h
-}
-
-// taskTools implements [shim.TaskTools].
-type taskTools struct{ *Endpoint }
-
-func (t taskTools) Registration(server *mcp.Server, name string) *shim.Registration {
-	return t.Attach(server).Tools.Tool(name).Registration()
-}
-
-// NeedsSession is false for a call that is sure to be stored before its handler runs.
-func (t taskTools) NeedsSession(server *mcp.Server, name string, meta mcp.Meta) bool {
-	tool := t.Attach(server).Tools.Tool(name)
-	return tool == nil || !declaresExtension(meta) || tool.After > 0 || tool.When != nil
 }
 
 type httpHandler struct {

@@ -108,6 +108,9 @@ func (q *request) serve(ctx context.Context, method string, req mcp.Request) (mc
 	switch req := req.(type) {
 	case *mcp.CallToolRequest:
 		tool := q.Tools.Tool(req.Params.Name)
+		if !q.isSureToStore(tool) && shim.SharesSession(ctx, q.session) {
+			return nil, shim.ErrNeedsSession
+		}
 		if tool == nil && q.OnUnknownTool != nil {
 			q.OnUnknownTool(ctx, req.Params.Name)
 			tool = q.Tools.Tool(req.Params.Name)

@@ -72,22 +72,12 @@ type Stateless struct {
 	sdk       http.Handler
 	opts      mcp.StreamableHTTPOptions
 	getServer func(*http.Request) *mcp.Server
-	tools     TaskTools
+	taskTool  func(server *mcp.Server, name string) *Registration
 
 	mu sync.RWMutex
 	// Each envelope is also stored under a nil server. That entry shows, before the server is
 	// known, that the request passes the checks which the SDK makes ahead of calling getServer.
 	served map[servedKey]*precedent
-}
-
-// TaskTools tells direct dispatch about a server's task tools.
-type TaskTools interface {
-	// Registration returns nil unless the server now has a task tool of that name.
-	Registration(server *mcp.Server, name string) *Registration
-	// NeedsSession reports whether a call of that tool, with those protocol keys in its _meta, may
-	// send on its request's session or show it to the host's code, apart from middleware. If not,
-	// the call must copy its _meta before the host's code gets that.
-	NeedsSession(server *mcp.Server, name string, meta mcp.Meta) bool
 }
 
 type servedKey struct {
@@ -102,17 +92,17 @@ type precedent struct {
 	tool   uint64   // the serial number of the registration that was called, if any
 	server *serverInfo
 
-	needsSession bool // even if the host has no middleware
-
-	// unseen has closed sessions to reuse for requests that no code of the host's will see. A
+	// shared has closed sessions for requests that need none of their own; see [SharesSession]. A
 	// session keeps its server in memory, so they are in a pool, which the garbage collector empties.
-	unseen sync.Pool
+	shared       sync.Pool
+	needsSession atomic.Bool // a request has given [ErrNeedsSession], so the next would too
 }
 
-// NewStateless returns such a handler.
-func NewStateless(getServer func(*http.Request) *mcp.Server, tools TaskTools, opts mcp.StreamableHTTPOptions) *Stateless {
+// NewStateless returns such a handler. taskTool returns nil unless the server now has a task
+// tool of that name.
+func NewStateless(getServer func(*http.Request) *mcp.Server, taskTool func(server *mcp.Server, name string) *Registration, opts mcp.StreamableHTTPOptions) *Stateless {
 	opts.Stateless = true
-	h := &Stateless{opts: opts, getServer: getServer, tools: tools, served: map[servedKey]*precedent{}}
+	h := &Stateless{opts: opts, getServer: getServer, taskTool: taskTool, served: map[servedKey]*precedent{}}
 	h.sdk = mcp.NewStreamableHTTPHandler(func(r *http.Request) *mcp.Server {
 		if t := trialIn(r.Context()); t != nil {
 			return t.server(h, r)
@@ -150,7 +140,7 @@ func (h *Stateless) toolFor(server *mcp.Server, req *directRequest) *Registratio
 	if req.call == nil {
 		return nil
 	}
-	return h.tools.Registration(server, req.call.Name)
+	return h.taskTool(server, req.call.Name)
 }
 
 func (h *Stateless) precedent(envelope []byte, server *mcp.Server) *precedent {
@@ -178,30 +168,44 @@ func (h *Stateless) dispatch(w http.ResponseWriter, r *http.Request, server *mcp
 		parent = context.WithoutCancel(parent)
 	}
 	level, _ := p.meta[mcp.MetaKeyLogLevel].(string)
-	ctx, cancel := context.WithCancel(&sdkContext{parent, req.ID, true, mcp.LoggingLevel(level)})
+	values := &sdkContext{Context: parent, id: req.ID, modern: true, logLevel: mcp.LoggingLevel(level)}
+	ctx, cancel := context.WithCancel(values)
 	defer cancel()
 	stream := newDirectStream(w, r, &h.opts)
 	defer stream.end()
 
-	chain := Chain(server)
-	var session *mcp.ServerSession
-	if !p.needsSession && isAlone(chain) {
-		// No code of the host's will see this session or _meta, so the request needs neither of its own.
-		if session, _ = p.unseen.Get().(*mcp.ServerSession); session == nil {
-			session = Detach(server, "", wire.ExtensionVersion, p.client)
-		}
-		defer p.unseen.Put(session)
-		req.meta = withKeys(req.meta, p.meta)
-	} else {
-		session = stream.connect(ctx, server, cloneClient(p.client))
-		defer session.Close()
-		req.meta = withKeys(req.meta, Compact(p.meta))
-	}
 	if h.opts.OnRequestSummary != nil {
 		h.opts.OnRequestSummary(r.Context(), mcp.StreamableHTTPRequestSummary{Method: req.Method, RequestID: req.ID})
 	}
-	res, err := chain(ctx, req.Method, req.on(session, r))
+	chain := Chain(server)
+	if isAlone(chain) && !p.needsSession.Load() {
+		if values.shared, _ = p.shared.Get().(*mcp.ServerSession); values.shared == nil {
+			values.shared = Detach(server, "", wire.ExtensionVersion, p.client)
+		}
+		defer p.shared.Put(values.shared)
+		res, err := chain(ctx, req.Method, req.on(values.shared, withKeys(req.meta, p.meta), r))
+		if err != error(ErrNeedsSession) { //nolint:errorlint // Is compares only codes
+			stream.answer(req.Request, p.server, res, err)
+			return
+		}
+		p.needsSession.Store(true)
+	}
+	session := stream.connect(ctx, server, cloneClient(p.client))
+	defer session.Close()
+	res, err := chain(ctx, req.Method, req.on(session, withKeys(req.meta, Compact(p.meta)), r))
 	stream.answer(req.Request, p.server, res, err)
+}
+
+// ErrNeedsSession has a request served afresh, with a session of its own. See [SharesSession].
+var ErrNeedsSession = wire.InternalError("the request needs its own session")
+
+type sharedSessionKey struct{}
+
+// SharesSession reports that a request shares its session, which is closed, and its _meta with
+// other requests. It must copy the _meta before the host's code gets that. If it must send on
+// the session or show it to the host's code, it changes nothing and returns [ErrNeedsSession].
+func SharesSession(ctx context.Context, session *mcp.ServerSession) bool {
+	return ctx.Value(sharedSessionKey{}) == session
 }
 
 // withKeys returns own with the keys of more, or more itself if own is empty.
@@ -254,7 +258,6 @@ func (h *Stateless) try(w http.ResponseWriter, r *http.Request, req *directReque
 	tool := h.toolFor(server, req)
 	if info, ok := result.GetMeta()[mcp.MetaKeyServerInfo].(*mcp.Implementation); ok && (req.call == nil || tool != nil && !tool.hasHeaderParams()) {
 		p.tool, p.server = tool.serial(), newServerInfo(info)
-		p.needsSession = req.call != nil && h.tools.NeedsSession(server, req.call.Name, p.meta)
 		h.remember(string(req.envelope), server, p)
 	}
 }
@@ -275,15 +278,19 @@ func (t *trial) observe(req mcp.Request, serve func() (mcp.Result, error)) (mcp.
 // An sdkContext has the values that the SDK gives a request.
 type sdkContext struct {
 	context.Context
-	id       any  // a jsonrpc.ID, boxed once and not at each look
+	id       any  // a jsonrpc.ID, converted once and not at each lookup
 	modern   bool // it is on 2026-07-28
 	logLevel mcp.LoggingLevel
+
+	shared *mcp.ServerSession // not one of those values; see [SharesSession]
 }
 
 func (c *sdkContext) Value(key any) any {
 	switch keys := sdkKeys(); {
 	case key == keys.id:
 		return c.id
+	case key == sharedSessionKey{}:
+		return c.shared
 	case key == keys.logLevel && c.modern:
 		return c.logLevel
 	case key == keys.version && c.modern:

@@ -139,13 +139,13 @@ func (req *directRequest) decodeMeta(object gjson.Result) (usual bool) {
 }
 
 // on returns the request as the SDK would give it to middleware.
-func (req *directRequest) on(session *mcp.ServerSession, r *http.Request) mcp.Request {
+func (req *directRequest) on(session *mcp.ServerSession, meta mcp.Meta, r *http.Request) mcp.Request {
 	extra := &mcp.RequestExtra{TokenInfo: auth.TokenInfoFromContext(r.Context()), Header: r.Header, CloseSSEStream: func(mcp.CloseSSEStreamArgs) {}}
 	if req.call != nil {
-		req.call.Meta = req.meta
+		req.call.Meta = meta
 		return &mcp.CallToolRequest{Session: session, Params: req.call, Extra: extra, ID: req.ID}
 	}
-	req.task.Meta = req.meta
+	req.task.Meta = meta
 	return &mcp.ServerRequest[*wire.TaskParams]{Session: session, Params: req.task, Extra: extra, ID: req.ID}
 }
 

@@ -115,7 +115,7 @@ func (s *DirectSession) dispatch(w http.ResponseWriter, r *http.Request, chain m
 	}
 	stream := newDirectStream(w, r, s.opts)
 	defer stream.end()
-	res, err := chain(ctx, req.Method, req.on(s.session, r))
+	res, err := chain(ctx, req.Method, req.on(s.session, req.meta, r))
 	if err == error(ErrNeedsStream) { //nolint:errorlint // Is compares only codes
 		return false
 	}

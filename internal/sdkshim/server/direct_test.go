@@ -68,16 +68,11 @@ func newSite(opts mcp.StreamableHTTPOptions, alone bool) *site {
 		s.note("summary", summary, summary.RequestID.Raw())
 	}
 	s.sdk = mcp.NewStreamableHTTPHandler(getServer, &opts)
-	s.ours = NewStateless(getServer, s, opts)
+	s.ours = NewStateless(getServer, func(_ *mcp.Server, name string) *Registration { return s.tools[name] }, opts)
 	inner := s.ours.sdk
 	s.ours.sdk = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.bySDK++; inner.ServeHTTP(w, r) })
 	return s
 }
-
-func (s *site) Registration(_ *mcp.Server, name string) *Registration { return s.tools[name] }
-
-// NeedsSession is false, so that calls on a server with no middleware take the quickest way.
-func (*site) NeedsSession(*mcp.Server, string, mcp.Meta) bool { return false }
 
 func (s *site) note(values ...any) {
 	encoded, err := json.Marshal(values)
