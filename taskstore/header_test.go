@@ -29,8 +29,10 @@ func TestHeaderKeepsEveryField(t *testing.T) {
 		EventsRaised: 13, EventsDelivered: 12, EndRaised: true, EventAt: epoch.Add(time.Second), EventFailures: 14,
 		ReadAt: epoch, ReadableFrom: 2, UnknownFields: `"later":[1,{"n":9007199254740995}]`,
 	}
+	// The first three are not in a header, and the others are for a keyring to set.
+	untested := []string{"Outcome", "WentBack", "Unindexed", "Keys", "Sealed", "Locked"}
 	for field, value := range reflect.ValueOf(*task).Fields() {
-		if value.IsZero() && field.Name != "Outcome" && field.Name != "WentBack" && !slices.Contains([]string{"Keys", "Sealed", "Locked", "Unindexed"}, field.Name) {
+		if value.IsZero() && !slices.Contains(untested, field.Name) {
 			t.Errorf("set %s in this test", field.Name)
 		}
 	}
@@ -52,6 +54,25 @@ func TestEveryRevisionRoundTrips(t *testing.T) {
 		same(t, "the error", nil, err)
 		same(t, "the task", s.after, got)
 	})
+}
+
+// Encoding and decoding reuse their memory.
+func TestAHeaderIsNotChangedByLaterOnes(t *testing.T) {
+	details := func(word string) string {
+		return strings.ReplaceAll(`{"retentionMs":5,"key":"W","message":"W","completedElicitations":["W"],"answered":{"1":"W"},"waits":[{"name":"W"}],"signals":"W","later":"W"}`, "W", word)
+	}
+	for _, unknown := range []string{`"later"`, `"limitKey"`} { // each takes its own way through the decoder
+		first, err := decode(strings.Replace(details("aaaa"), `"later"`, unknown, 1))
+		must.Succeed(t, err)
+		header := taskstore.EncodeHeader(first)
+		want := strings.Clone(header.Details)
+		second, err := decode(strings.Replace(details("bbbb"), `"later"`, unknown, 1))
+		must.Succeed(t, err)
+		taskstore.EncodeHeader(second)
+		equal(t, "the first header", want, header.Details)
+		equal(t, "the first task", want, taskstore.EncodeHeader(first).Details)
+		equal(t, "its values that are still aaaa", 7, strings.Count(want, "aaaa"))
+	}
 }
 
 func decode(details string) (*taskstore.Task, error) {

@@ -19,7 +19,7 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore"
 )
 
-// The command line overrides these.
+// init seeds the property tests. The command line overrides these settings.
 func init() {
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "300", "rapid.nofailfile": "true"} {
 		if err := flag.Set(name, value); err != nil {
@@ -127,6 +127,7 @@ func (s step) scope() taskstore.Scope {
 	return mine
 }
 
+// forEveryStep makes random changes to new tasks, and has holds check each of them.
 func forEveryStep(t *testing.T, holds func(*rapid.T, step)) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {

@@ -27,25 +27,26 @@ type fakeStore struct {
 	reads    []int // how many tasks each asked about
 }
 
-func (l *fakeStore) changes(_ context.Context, known map[string]int64) (map[string]*taskstore.Task, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.reads = append(l.reads, len(known))
+func (s *fakeStore) changes(_ context.Context, known map[string]int64) (map[string]*taskstore.Task, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.reads = append(s.reads, len(known))
 	changed := map[string]*taskstore.Task{}
 	for id, revision := range known {
-		if l.revision > revision {
-			changed[id] = &taskstore.Task{ID: id, Revision: l.revision}
+		if s.revision > revision {
+			changed[id] = &taskstore.Task{ID: id, Revision: s.revision}
 		}
 	}
-	return changed, l.err
+	return changed, s.err
 }
 
-func (l *fakeStore) set(revision int64, err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.revision, l.err = revision, err
+func (s *fakeStore) set(revision int64, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.revision, s.err = revision, err
 }
 
+// pass lets d go by on the fake clock, and waits for all that follows from it.
 func pass(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
@@ -54,8 +55,8 @@ func pass(d time.Duration) {
 func TestOneReadPerPoll(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const tasks = 500
-		l := new(fakeStore)
-		n := taskstore.NewNotifier(l.changes, nil)
+		store := new(fakeStore)
+		n := taskstore.NewNotifier(store.changes, nil)
 		told := make(chan *taskstore.Task, 10*tasks)
 		var stops []func()
 		for range tasks {
@@ -68,7 +69,7 @@ func TestOneReadPerPoll(t *testing.T) {
 			err  error
 			told int
 		}{{errors.New("outage"), 0}, {nil, 2 * tasks}, {nil, 2 * tasks}} {
-			l.set(2, poll.err)
+			store.set(2, poll.err)
 			if pass(time.Second); len(told) != poll.told {
 				t.Errorf("%d notifications after poll %d, want %d", len(told), i, poll.told)
 			}
@@ -77,8 +78,8 @@ func TestOneReadPerPoll(t *testing.T) {
 			stop()
 			stop()
 		}
-		if pass(time.Minute); !slices.Equal(l.reads, []int{tasks, tasks, tasks}) {
-			t.Errorf("reads: %v", l.reads)
+		if pass(time.Minute); !slices.Equal(store.reads, []int{tasks, tasks, tasks}) {
+			t.Errorf("reads: %v", store.reads)
 		}
 	})
 }
@@ -126,8 +127,8 @@ func (b stuckBus) Close()           { b.calls <- "close" }
 func TestStuckBusSlowsNoWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var logged strings.Builder
-		l := &fakeStore{revision: 2}
-		n := taskstore.NewNotifier(l.changes,
+		store := &fakeStore{revision: 2}
+		n := taskstore.NewNotifier(store.changes,
 			&taskstore.NotifierOptions{Bus: stuckBus{make(chan string, 10)}, Logger: slog.New(slog.NewTextHandler(&logged, nil))})
 		told := make(chan *taskstore.Task, 1)
 		defer n.WatchNew(admit("node"), func(t *taskstore.Task) { told <- t })()

@@ -15,7 +15,8 @@ import (
 
 // A TaskStore keeps tasks. It is safe for concurrent use, each call takes
 // effect at one instant, and a write is durable before it returns. All times
-// come from the store's own clock, in whole milliseconds.
+// come from the store's own clock, in whole milliseconds. The time of a write
+// may be up to 50 ms behind that clock, since a store may estimate it.
 //
 // Callers must not modify a returned task or bytes that were passed either way.
 type TaskStore interface {

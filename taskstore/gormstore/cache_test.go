@@ -2,11 +2,15 @@ package gormstore_test
 
 import (
 	"errors"
+	"fmt"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testdb"
 	"github.com/mcptasks/mcptasks/taskstore"
+	"github.com/mcptasks/mcptasks/taskstore/storetest"
 )
 
 // A failover that loses a commit lets another write take its revision.
@@ -45,7 +49,7 @@ func TestAWriteNeedsNoReadOfWhatWasJustRead(t *testing.T) {
 	t.Parallel()
 	db := testdb.Postgres.Open(t, testdb.Postgres.Create(t))
 	store, other := open(t, db), open(t, db)
-	reads := store.CountReads()
+	spy := store.Spy()
 	for name, read := range map[string]func(id string) error{
 		"a get": func(id string) error { _, err := store.Get(t.Context(), mine, id); return err },
 		"a signal": func(id string) error {
@@ -55,17 +59,27 @@ func TestAWriteNeedsNoReadOfWhatWasJustRead(t *testing.T) {
 		"the queue": func(string) error { _, err := store.List(t.Context(), all, taskstore.Queued{}, 10); return err },
 	} {
 		// A stall outdates the clock that came with the read, and so rightly costs another.
-		spared := false
-		for try := 0; try < 20 && !spared; try++ {
+		eventually(t, func() error {
 			task := create(t, other)
 			update(t, other, task, taskstore.Release{By: task.Holder()})
 			must.Succeed(t, read(task.ID))
-			reads.LookedUp.Store(0)
-			update(t, store, task, taskstore.Cancel{})
-			spared = reads.LookedUp.Load() == 0
-		}
-		if !spared {
-			t.Errorf("after %s, every write read its task again", name)
-		}
+			spy.LookedUp.Store(0)
+			if update(t, store, task, taskstore.Cancel{}); spy.LookedUp.Load() > 0 {
+				return fmt.Errorf("after %s, every write read its task again", name)
+			}
+			return nil
+		})
 	}
+}
+
+func TestContractWhenEveryOtherWriteHasALateEstimateOfTheTime(t *testing.T) {
+	t.Parallel()
+	d := testdb.Postgres
+	dsn := d.Create(t)
+	store := open(t, d.Open(t, dsn))
+	var commits atomic.Int64
+	store.Spy().BeforeCommit = func() {
+		store.SetEstimate(time.Now().Add(time.Duration(commits.Add(1)%2) * -50 * time.Millisecond))
+	}
+	storetest.Run(t, store, &storetest.Options{Peer: open(t, d.Open(t, dsn))})
 }

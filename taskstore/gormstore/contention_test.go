@@ -80,18 +80,22 @@ func TestTwoProcessesOnOneFile(t *testing.T) {
 
 func TestOverlappingBatches(t *testing.T) {
 	t.Parallel()
+	contendOnThreeNodes := func(t *testing.T, d testdb.Database, dsn string) {
+		nodes := []*gormstore.Store{open(t, d.Open(t, dsn)), open(t, d.Open(t, dsn)), open(t, d.Open(t, dsn))}
+		contendOn(t, nodes[0], len(nodes), func(i int, ids []string) error {
+			return contend(t.Context(), nodes[i], fmt.Sprint(i, " "), ids)
+		})
+	}
 	for _, isolation := range []string{"read committed", "repeatable read", "serializable"} {
-		t.Run(isolation, func(t *testing.T) {
+		t.Run("postgres, "+isolation, func(t *testing.T) {
 			d := testdb.Postgres
 			dsn := d.Create(t)
 			db := d.Open(t, dsn)
 			testdb.Exec(t, db, fmt.Sprintf(`ALTER DATABASE %s SET default_transaction_isolation = '%s'`, db.Migrator().CurrentDatabase(), isolation))
-			nodes := []*gormstore.Store{open(t, d.Open(t, dsn)), open(t, d.Open(t, dsn)), open(t, d.Open(t, dsn))}
-			contendOn(t, nodes[0], len(nodes), func(i int, ids []string) error {
-				return contend(t.Context(), nodes[i], fmt.Sprint(i, " "), ids)
-			})
+			contendOnThreeNodes(t, d, dsn)
 		})
 	}
+	t.Run("mysql", func(t *testing.T) { contendOnThreeNodes(t, testdb.MySQL, testdb.MySQL.Create(t)) })
 }
 
 func TestLockedRowStallsNoOther(t *testing.T) {

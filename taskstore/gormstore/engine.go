@@ -15,7 +15,7 @@ import (
 type engine interface {
 	// commit looks up what a batch needs, calls decide, and durably writes each
 	// of its rows that is still at its base revision. It returns their IDs. It calls
-	// committing just before the step from which others may see those writes.
+	// committing as late as it can, but before anyone else could see those writes.
 	commit(ctx context.Context, need lookups, decide func(*snapshot) []*pendingRow, committing func()) (written map[string]bool, err error)
 
 	// delete removes tasks with their parts.

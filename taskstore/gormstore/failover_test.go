@@ -16,18 +16,6 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
 )
 
-// eventually waits for something that has no event to wait on.
-func eventually(t *testing.T, try func() error) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
-		if err := try(); err == nil {
-			return
-		} else if time.Now().After(deadline) {
-			t.Fatal(err)
-		}
-	}
-}
-
 // fillPool leaves n idle connections in db's pool, on each of which it has run the statement.
 func fillPool(t *testing.T, db *gorm.DB, n int, statement string) {
 	t.Helper()

@@ -2,6 +2,7 @@ package gormstore_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -86,10 +87,11 @@ func TestLostReplyThenAnotherWrite(t *testing.T) {
 	d := testdb.Postgres
 	store, db := fresh(t, d)
 	task := create(t, store)
-	store.AfterCommit(func() error {
-		update(t, open(t, db), task, taskstore.Cancel{})
-		return errors.New("connection lost")
-	})
+	other := open(t, db)
+	store.Spy().AfterNextCommit = func() error {
+		_, err := other.Update(t.Context(), mine, task.ID, taskstore.Cancel{})
+		return cmp.Or(err, errors.New("connection lost"))
+	}
 	_, err := store.Update(t.Context(), mine, task.ID, taskstore.Ask{By: task.Holder(), Number: 1})
 	wantFailure(t, err, "connection lost")
 }

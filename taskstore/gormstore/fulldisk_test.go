@@ -50,7 +50,7 @@ func TestSQLiteGetsOverAFullDisk(t *testing.T) {
 					disk := testenv.Disk(t, 16<<20)
 					file := filepath.Join(disk.Dir, "tasks.db")
 					store := open(t, d.Open(t, file))
-					crowd := func() {
+					rivalFills := func() {
 						if rival {
 							must.Succeed(t, disk.Fill(0))
 						}
@@ -59,14 +59,14 @@ func TestSQLiteGetsOverAFullDisk(t *testing.T) {
 						_, err := addUpTo(t, store, max(1, (6<<20)/size/(1+round)), size)
 						must.Succeed(t, err)
 						for _, size := range []int{size, 16 << 10} {
-							crowd()
+							rivalFills()
 							_, err := addUpTo(t, store, 1<<20, size)
 							wantFailure(t, err, "disk is full")
 						}
-						crowd()
+						rivalFills()
 						store = open(t, d.Open(t, file)) // as a new process would
 						must.Succeed(t, store.Renew(t.Context(), taskstore.Node{ID: taskstore.NewID(), Service: service}, time.Hour))
-						crowd()
+						rivalFills()
 						endAndDeleteAll(t, store)
 					}
 				})

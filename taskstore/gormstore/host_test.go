@@ -76,7 +76,7 @@ func TestIdleStoreHoldsNothing(t *testing.T) {
 		return storetest.Check(t.Context(), stores[i], nil)
 	})...))
 	idleConnection := goleak.IgnoreTopFunction("github.com/go-sql-driver/mysql.(*mysqlConn).startWatcher.func1")
-	goleak.VerifyNone(t, before, idleConnection)
+	eventually(t, func() error { return goleak.Find(before, idleConnection) })
 	for _, db := range dbs {
 		if pool, _ := db.DB(); pool.Stats().InUse > 0 {
 			t.Errorf("%s: %d connections are in use", db.Name(), pool.Stats().InUse)

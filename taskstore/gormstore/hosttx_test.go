@@ -2,6 +2,7 @@ package gormstore_test
 
 import (
 	"errors"
+	"fmt"
 	"log"
 	"strings"
 	"sync"
@@ -19,13 +20,14 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
 )
 
+// submitted describes a queued task, as a host would create in its own transaction.
 func submitted(key string) taskstore.NewTask {
 	n := newTask()
 	n.Node, n.Key, n.Call = "", key, []byte("secret é\x00\xff")
 	return n
 }
 
-// inTransaction creates tasks in one transaction, and commits it.
+// inTransaction creates tasks in one transaction, checks that it can read their calls, and commits it.
 func inTransaction(t *testing.T, store *gormstore.Store, db *gorm.DB, tasks ...taskstore.NewTask) (created []*taskstore.Task, _ error) {
 	err := db.Transaction(func(tx *gorm.DB) error {
 		for _, n := range tasks {
@@ -116,9 +118,12 @@ func checkHostsTransaction(t *testing.T, store *gormstore.Store, db *gorm.DB) {
 	brief := submitted("brief")
 	brief.Retention = time.Millisecond
 	old := update(t, store, commit(brief)[0], taskstore.Cancel{})
-	for err = nil; err == nil; {
-		_, err = store.Get(ctx, mine, old.ID)
-	}
+	eventually(t, func() error {
+		if _, err := store.Get(ctx, mine, old.ID); !errors.Is(err, taskstore.ErrNotFound) {
+			return fmt.Errorf("a get past the retention gave the error %v", err) //nolint:errorlint // it may be nil
+		}
+		return nil
+	})
 	if commit(submitted("brief"))[0].ID == old.ID {
 		t.Error("a task past its retention kept its key")
 	}

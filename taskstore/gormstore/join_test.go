@@ -56,7 +56,7 @@ func TestGetJoinsUpdate(t *testing.T) {
 		for _, keys := range [][][]byte{nil, {newKey}} {
 			store := open(t, db, keys...)
 			store.JoinPatiently()
-			reads := store.CountReads()
+			spy := store.Spy()
 			for name, c := range map[string]struct {
 				change  taskstore.Change
 				refusal error
@@ -69,13 +69,13 @@ func TestGetJoinsUpdate(t *testing.T) {
 			} {
 				id := create(t, store).ID
 				commit := beginUpdate(t, store, id, c.change)
-				before, result := reads.Queries.Load(), beginGet(t, store, mine, id)
+				before, result := spy.Queries.Load(), beginGet(t, store, mine, id)
 				if err := commit(); !errors.Is(err, c.refusal) {
 					t.Fatalf("%s: the update gave %v, want %v", name, err, c.refusal)
 				}
 				joined, err := result()
 				must.Succeed(t, err)
-				if got := reads.Queries.Load() - before; got != c.reads {
+				if got := spy.Queries.Load() - before; got != c.reads {
 					t.Errorf("%s: %d reads, want %d", name, got, c.reads)
 				}
 				if diff := cmp.Diff(get(t, store, id), joined, cmpopts.IgnoreFields(taskstore.Task{}, "ReadAt"), cmpopts.EquateComparable(taskstore.Owner{})); diff != "" {
@@ -93,11 +93,11 @@ func TestGetAfterCommitIsNotStale(t *testing.T) {
 		store.JoinPatiently()
 		other, task := open(t, db), create(t, store)
 		var result func() (*taskstore.Task, error)
-		store.AfterCommit(func() error {
+		store.Spy().AfterNextCommit = func() error {
 			_, err := other.Delete(t.Context(), mine, task.ID)
 			result = beginGet(t, store, mine, task.ID)
 			return err
-		})
+		}
 		update(t, store, task, taskstore.Complete{By: task.Holder(), Result: []byte("result")})
 		if got, err := result(); !errors.Is(err, taskstore.ErrNotFound) {
 			t.Fatalf("a get that began after the delete gave %+v, %v", got, err)

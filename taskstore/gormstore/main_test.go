@@ -87,6 +87,19 @@ func get(t *testing.T, store taskstore.TaskStore, id string) *taskstore.Task {
 	return task
 }
 
+// eventually waits for something that has no event to wait on.
+func eventually(t *testing.T, try func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		if err := try(); err == nil {
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatal(err)
+		}
+	}
+}
+
+// atOnce calls do in n goroutines, and returns their errors in order.
 func atOnce(n int, do func(i int) error) []error {
 	errs := make([]error, n)
 	var wg sync.WaitGroup

@@ -109,8 +109,9 @@ func (m *mysql) commit(ctx context.Context, need lookups, decide func(*snapshot)
 		for _, r := range free {
 			written[r.Task.ID] = true
 		}
-		defer committing()
-		return m.write(tx, free)
+		err = m.write(tx, free)
+		committing()
+		return err
 	})
 	if lostMySQLRace(err) && hasNewKey(rows) {
 		return nil, errKeyLocked

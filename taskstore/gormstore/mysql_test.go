@@ -133,14 +133,6 @@ func TestMySQLWritePastOnePacket(t *testing.T) {
 	}
 }
 
-func TestMySQLOverlappingBatches(t *testing.T) {
-	t.Parallel()
-	d := testdb.MySQL
-	address := d.Create(t)
-	nodes := []*gormstore.Store{open(t, d.Open(t, address)), open(t, d.Open(t, address)), open(t, d.Open(t, address))}
-	contendOn(t, nodes[0], len(nodes), func(i int, ids []string) error { return contend(t.Context(), nodes[i], fmt.Sprint(i, " "), ids) })
-}
-
 func TestMySQLRoundTripsDoNotGrowWithTheBatch(t *testing.T) {
 	t.Parallel()
 	d := testdb.MySQL
@@ -148,22 +140,26 @@ func TestMySQLRoundTripsDoNotGrowWithTheBatch(t *testing.T) {
 	store := open(t, db)
 	sent := func() int { return mysqlValues(t, db, `SHOW SESSION STATUS LIKE 'Questions'`)["Questions"] }
 	for _, n := range []int{1, 40} {
-		var tasks []*taskstore.Task
-		for range n {
-			tasks = append(tasks, create(t, store))
-		}
-		before := sent()
-		must.Succeed(t, errors.Join(inOneBatch(store, 2*n, func(i int) (err error) {
-			if i < n {
-				_, err = store.Update(t.Context(), mine, tasks[i].ID, taskstore.Record{By: tasks[i].Holder(), First: 1, Entries: make([]taskstore.Entry, 1)})
-			} else {
-				_, err = store.Create(t.Context(), newTask())
+		// Every few seconds the store also asks whether the server takes writes, which may fall in any one try.
+		eventually(t, func() error {
+			var tasks []*taskstore.Task
+			for range n {
+				tasks = append(tasks, create(t, store))
 			}
-			return err
-		})...))
-		if got := sent() - before - 1; got != 8 {
-			t.Errorf("%d writes took %d statements, want 8", 2*n, got)
-		}
+			before := sent()
+			must.Succeed(t, errors.Join(inOneBatch(store, 2*n, func(i int) (err error) {
+				if i < n {
+					_, err = store.Update(t.Context(), mine, tasks[i].ID, taskstore.Record{By: tasks[i].Holder(), First: 1, Entries: make([]taskstore.Entry, 1)})
+				} else {
+					_, err = store.Create(t.Context(), newTask())
+				}
+				return err
+			})...))
+			if got := sent() - before - 1; got != 8 {
+				return fmt.Errorf("%d writes took %d statements, want 8", 2*n, got)
+			}
+			return nil
+		})
 	}
 }
 

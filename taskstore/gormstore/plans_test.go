@@ -22,7 +22,8 @@ import (
 	"github.com/mcptasks/mcptasks/taskstore/gormstore"
 )
 
-const history = 8000
+// grownRows is how many tasks grow adds.
+const grownRows = 8000
 
 // grow adds tasks of many owners, as other nodes would. Half wait for a time that is far off, and
 // version 1 finished a few of the rest. Some have an event that is not yet due, and some a place
@@ -36,7 +37,7 @@ func grow(t *testing.T, db *gorm.DB) {
 			CASE WHEN id < '05' THEN far ELSE 0 END, CASE WHEN id < '05' THEN far END,
 			CASE WHEN id > '055' THEN 'succeeded' END, CASE WHEN id > '055' THEN 1 END,
 			CASE WHEN id > '06' THEN far END, CASE WHEN id > '03' THEN id END, CASE WHEN id > '03' THEN 0 END
-		FROM (SELECT i, substr('0' || i || 'vvvvvvvvvvvvvvvvvvvvvvvvvvvvvvvvvv', 1, 36) AS id, 'user:' || i AS owner, 9000000000000 AS far FROM n) x`, history),
+		FROM (SELECT i, substr('0' || i || 'vvvvvvvvvvvvvvvvvvvvvvvvvvvvvvvvvv', 1, 36) AS id, 'user:' || i AS owner, 9000000000000 AS far FROM n) x`, grownRows),
 		`INSERT INTO mcp_tasks_parts SELECT id, 'call', 'data' FROM mcp_tasks WHERE owner <> 'local'`)
 }
 
@@ -172,8 +173,8 @@ func checkPlans(t *testing.T, db *gorm.DB, analyze string, work func() int) {
 		for _, op := range ops {
 			op.run()
 			after := work()
-			if after-before > history/4 {
-				t.Errorf("round %d: %s did %d units of work on %d rows", round, op.name, after-before, history)
+			if after-before > grownRows/4 {
+				t.Errorf("round %d: %s did %d units of work on %d rows", round, op.name, after-before, grownRows)
 			}
 			before = after
 		}
@@ -183,7 +184,7 @@ func checkPlans(t *testing.T, db *gorm.DB, analyze string, work func() int) {
 	}
 	before := work()
 	testdb.Column[int](t, db, `SELECT count(*) FROM mcp_tasks WHERE details = 'x'`)
-	if got := work() - before; got < history {
+	if got := work() - before; got < grownRows {
 		t.Errorf("the test is blind: a full scan counted as %d", got)
 	}
 }
@@ -228,11 +229,11 @@ func TestAProcessWithNoLeaseAlsoNoticesThatTheTablesHaveGrown(t *testing.T) {
 		}
 		poll(70)
 		grow(t, db)
-		if rows := poll(2); rows < history {
+		if rows := poll(2); rows < grownRows {
 			t.Fatalf("the test is blind: the plan for a tiny table read only %d rows", rows)
 		}
 		poll(64)
-		if rows := poll(8); rows > history/4 {
+		if rows := poll(8); rows > grownRows/4 {
 			t.Errorf("polls of %d tasks still read %d rows", watched, rows)
 		}
 	}
@@ -244,7 +245,7 @@ func TestMySQLPlans(t *testing.T) {
 	db := poolOfOne(t, d.Open(t, d.Create(t)))
 	testdb.Exec(t, db, `SET sql_mode = 'PIPES_AS_CONCAT'`) // for grow, as is the depth
 	for name := range mysqlValues(t, db, `SHOW VARIABLES WHERE Variable_name IN ('max_recursive_iterations', 'cte_max_recursion_depth')`) {
-		testdb.Exec(t, db, fmt.Sprintf(`SET %s = %d`, name, 2*history))
+		testdb.Exec(t, db, fmt.Sprintf(`SET %s = %d`, name, 2*grownRows))
 	}
 	checkPlans(t, db, "ANALYZE TABLE", func() (rows int) {
 		for _, n := range mysqlValues(t, db, `SHOW SESSION STATUS WHERE Variable_name LIKE 'Handler_read%' OR Variable_name = 'Handler_icp_attempts'`) {
@@ -270,7 +271,9 @@ func TestSQLitePlans(t *testing.T) {
 			for _, op := range operations(t, store, recorded) {
 				op.run()
 				plan := plans()
-				if want, ok := sqliteIndexes[op.name]; ok && !strings.Contains(plan, want) || badPlan.MatchString(plan) && !strings.HasSuffix(op.name, "'s newest") && !strings.HasSuffix(op.name, "service's finished") {
+				// These walk an index in order, and stop after a bounded number of rows.
+				mayScan := strings.HasSuffix(op.name, "'s newest") || strings.HasSuffix(op.name, "service's finished")
+				if want := sqliteIndexes[op.name]; !strings.Contains(plan, want) || badPlan.MatchString(plan) && !mayScan {
 					t.Errorf("%s: want %s, got:\n%s", op.name, want, plan)
 				}
 				if strings.Contains(plan, "FOR ORDER BY") && !strings.HasSuffix(op.name, "oldest") {

@@ -14,7 +14,7 @@ import (
 func TestPollIsOneQueryHoweverManyTasksWait(t *testing.T) {
 	testdb.Each(t, append([]testdb.Database{testdb.SQLite}, overNetwork...), func(t *testing.T, d testdb.Database) {
 		store, _ := fresh(t, d)
-		reads := store.CountReads()
+		spy := store.Spy()
 		sizes := []int{10, 100}
 		if d.Name == testdb.Postgres.Name {
 			sizes = []int{10, 10_000}
@@ -29,10 +29,10 @@ func TestPollIsOneQueryHoweverManyTasksWait(t *testing.T) {
 			for _, task := range tasks {
 				known[task.ID] = task.Revision
 			}
-			reads.Queries.Store(0)
+			spy.Queries.Store(0)
 			changed, err := store.Changes(t.Context(), known)
-			if must.Succeed(t, err); len(changed) != 0 || reads.Queries.Load() != 1 {
-				t.Errorf("%d idle tasks: %d changed, in %d queries", size, len(changed), reads.Queries.Load())
+			if must.Succeed(t, err); len(changed) != 0 || spy.Queries.Load() != 1 {
+				t.Errorf("%d idle tasks: %d changed, in %d queries", size, len(changed), spy.Queries.Load())
 			}
 
 			cancelled, deleted, aheadOfStore := tasks[0], tasks[1], tasks[2]

@@ -27,7 +27,7 @@ type readOp struct {
 	header   header             // decoded by the caller, which leaves the batcher free
 	payloads map[string]payload // by part name
 	outcome  payload
-	answered bool
+	answered bool // it was finished as soon as its row came
 }
 
 // A payload is a stored value's length, and the value unless it is large.
@@ -185,6 +185,7 @@ func (s *Store) readBatch(ctx context.Context, ops []*readOp) {
 	serve(ctx, forParts, s.readParts)
 }
 
+// serve finishes the operations that read has not answered itself. If read fails, it tries those once more.
 func serve(ctx context.Context, ops []*readOp, read func(context.Context, []*readOp) error) {
 	if len(ops) == 0 {
 		return

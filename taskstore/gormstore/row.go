@@ -42,7 +42,7 @@ func formatColumns(pattern string, columns ...string) string {
 	return strings.Join(list, ", ")
 }
 
-// appendValues appends those of rowColumns.
+// appendValues appends the values of rowColumns.
 func (r *row) appendValues(args []any) []any {
 	return r.appendChanging(append(args, r.ID, r.Service, r.Owner, r.Tool, orNull(r.dedupeKey), r.CreatedAt))
 }

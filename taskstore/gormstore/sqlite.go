@@ -249,8 +249,9 @@ func (s *sqlite) commit(ctx context.Context, need lookups, decide func(*snapshot
 			}
 			written[r.ID] = true
 		}
-		defer committing()
-		return s.coverPayloads(tx, rows)
+		err = s.coverPayloads(tx, rows)
+		committing()
+		return err
 	})
 	return written, err
 }
@@ -262,7 +263,8 @@ func (s *sqlite) coverPayloads(tx *sql.Tx, rows []*pendingRow) error {
 	const perRow = 1 << 10 // a usual header, with its index entries
 	bytes, hasPayload := 0, false
 	for _, r := range rows {
-		bytes, hasPayload = bytes+perRow+len(r.Outcome), hasPayload || len(r.Parts)+len(r.Outcome) > 0
+		hasPayload = hasPayload || len(r.Parts)+len(r.Outcome) > 0
+		bytes += perRow + len(r.Outcome)
 		for _, data := range r.Parts {
 			bytes += len(data)
 		}

@@ -16,7 +16,7 @@ import (
 func TestManyCallersNeedFewConnectionsOfAnUncappedPool(t *testing.T) {
 	testdb.Each(t, []testdb.Database{testdb.SQLite, testdb.Postgres}, func(t *testing.T, d testdb.Database) {
 		store, _ := fresh(t, d)
-		large := bytes.Repeat([]byte("x"), 100<<10)
+		spy, large := store.Spy(), bytes.Repeat([]byte("x"), 100<<10)
 		tasks := make([]*taskstore.Task, 8)
 		for i := range tasks {
 			n := newTask()
@@ -32,7 +32,7 @@ func TestManyCallersNeedFewConnectionsOfAnUncappedPool(t *testing.T) {
 		}
 
 		const callers = 160
-		waiting, release := store.HoldUnbatched()
+		waiting, release := spy.HoldUnbatched()
 		defer release()
 		var running int
 		errs := atOnce(callers+1, func(i int) (err error) {
@@ -68,12 +68,12 @@ func TestOneOwnersWritesDoNotHoldUpAnothers(t *testing.T) {
 			store, _ := fresh(t, testdb.SQLite)
 			light := newTask()
 			light.Owner = taskstore.Anonymous()
-			var commitsBefore atomic.Int32
-			store.BeforeEachCommit(func() {
+			var commitsBefore atomic.Int32 // that began before light was stored, its own included
+			store.Spy().BeforeCommit = func() {
 				if _, err := store.Get(context.Background(), all, light.ID); errors.Is(err, taskstore.ErrNotFound) {
 					commitsBefore.Add(1)
 				}
-			})
+			}
 			queued, release := store.HoldWrites()
 			call := make([]byte, heavy.bytes)
 			must.Succeed(t, errors.Join(atOnce(heavy.writes+2, func(i int) (err error) {

@@ -52,7 +52,7 @@ func checkEventsDue(s *suite) {
 	slices.Reverse(tasks) // so that the order is not that of their IDs
 	for i, t := range tasks {
 		tasks[i] = s.raise(t, taskstore.Cancel{})
-		s.eventually("the clock moves", func() bool { return s.get(t).ReadAt.After(tasks[i].EventAt.Add(5 * time.Millisecond)) })
+		s.awaitTimeAfter(t, tasks[i].EventAt)
 	}
 	equal(s, "the events due", s.eventsDue(), tasks)
 	equal(s, "the earliest", s.list(s.all, taskstore.EventsDue{}, 1), tasks[:1])

@@ -178,6 +178,15 @@ func (s *suite) eventually(what string, holds func() bool) {
 	}
 }
 
+// maxWriteLag is how far the time of a write may be behind the store's clock, with room for rounding.
+const maxWriteLag = 55 * time.Millisecond
+
+// awaitTimeAfter waits until every read and write has a time after instant. It reads the store's
+// clock through t.
+func (s *suite) awaitTimeAfter(t *task, instant time.Time) {
+	s.eventually("the store's clock moves on", func() bool { return s.get(t).ReadAt.After(instant.Add(maxWriteLag)) })
+}
+
 // either alternates between the store and its peer.
 func (s *suite) either(i int) taskstore.TaskStore {
 	return [...]taskstore.TaskStore{s.store, s.peer}[i%2]

@@ -38,7 +38,7 @@ func checkSignals(s *suite) {
 }
 
 func checkTimeouts(s *suite) {
-	s.expect("a signal past its deadline", s.signal(s.awaiting(0), "go", ""), taskstore.ErrSignalLate)
+	s.expect("a signal past its deadline", s.signal(s.awaiting(-maxWriteLag), "go", ""), taskstore.ErrSignalLate)
 	for range 5 {
 		t := s.awaiting(time.Hour)
 		var after *task

@@ -247,14 +247,11 @@ func checkDelete(s *suite) {
 }
 
 func checkRetention(s *suite) {
-	after := func(t *task, instant time.Time) {
-		s.eventually("the store's clock moves on", func() bool { return s.get(t).ReadAt.After(instant) })
-	}
 	aged := s.create(func(n *taskstore.NewTask) { n.MaxAge = time.Millisecond })
 	live, gone := s.create(keptBriefly), s.create(keptBriefly, keyed("key"))
-	after(live, aged.ExpiresAt)
+	s.awaitTimeAfter(live, aged.ExpiresAt)
 	gone = s.update(gone, taskstore.Cancel{})
-	after(live, gone.ExpiresAt)
+	s.awaitTimeAfter(live, gone.ExpiresAt)
 
 	_, err := s.store.Get(s.ctx, s.mine, gone.ID)
 	s.expect("Get past the retention", err, taskstore.ErrNotFound)
