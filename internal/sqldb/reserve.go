@@ -33,6 +33,8 @@ const (
 	// The margin is a quarter of the database's size, within these bounds. The upper one is
 	// enough for the log to take any result while the database reuses the pages of deleted tasks.
 	minMargin, maxMargin = 2 * reserveUnit, 32 << 20
+	// deleteRoom is the part of the margin that only deletes may use.
+	deleteRoom = 128 << 10
 	// Measuring the reserve takes a tenth of a small commit. So once the margin is known to be
 	// there, a small share of it may be used before the next look.
 	maxUnmeasured = minMargin / 16
@@ -66,8 +68,9 @@ func DiskFull(err error) bool {
 func margin(databaseSize int64) int64 { return min(max(databaseSize/4, minMargin), maxMargin) }
 
 // Cover enlarges the reserve for the pages that tx has added by writing about that many bytes.
-// If [DiskFull] is true of the error, tx must not commit. Calls must not overlap.
-func (r *Reserve) Cover(tx *sql.Tx, written int) error {
+// With mayUseMargin, tx need leave only deleteRoom of the margin. If [DiskFull] is true of the
+// error, tx must not commit. Calls must not overlap.
+func (r *Reserve) Cover(tx *sql.Tx, written int, mayUseMargin bool) error {
 	if r.spare -= written; r.spare > 0 {
 		return nil
 	}
@@ -81,19 +84,29 @@ func (r *Reserve) Cover(tx *sql.Tx, written int) error {
 	if err != nil {
 		return err
 	}
-	growth := pages*r.pageSize - database.Size()
-	if growth <= 0 { // it reuses free pages, which it may do even with no reserve
-		size, err := r.size()
-		if size >= minMargin {
-			r.spare = maxUnmeasured
-		}
+	size, err := r.size()
+	if err != nil {
 		return err
 	}
-	units := (growth+margin(database.Size()))/reserveUnit + 1 // rounded up, so that few commits have to enlarge it
-	if err = r.growTo(units*reserveUnit, database.Mode().Perm()); DiskFull(err) {
-		return fmt.Errorf("%w: %w", errNoReserve, err)
+	growth := pages*r.pageSize - database.Size()
+	whole := growth + margin(database.Size())
+	var needed int64
+	switch {
+	case growth <= 0: // it reuses free pages, which it may do even with no reserve
+		whole = minMargin
+	case mayUseMargin:
+		needed = growth + deleteRoom
+	default:
+		needed = (whole/reserveUnit + 1) * reserveUnit // rounded up, so that few commits have to enlarge it
 	}
-	r.spare = maxUnmeasured
+	if size < needed {
+		if err = r.growTo(needed, database.Mode().Perm()); DiskFull(err) {
+			return fmt.Errorf("%w: %w", errNoReserve, err)
+		}
+	}
+	if max(size, needed) >= whole {
+		r.spare = maxUnmeasured
+	}
 	return err
 }
 

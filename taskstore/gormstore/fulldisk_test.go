@@ -4,6 +4,8 @@ import (
 	"crypto/rand"
 	"fmt"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -72,5 +74,33 @@ func TestSQLiteGetsOverAFullDisk(t *testing.T) {
 				})
 			}
 		}
+	})
+}
+
+// Ending a task enlarges its row, and may use the reserve. Ending many must leave room to delete them.
+func TestEndingManyTasksOnAFullDiskLeavesRoomToDeleteThem(t *testing.T) {
+	testdb.Each(t, sqliteDrivers, func(t *testing.T, d testdb.Database) {
+		disk := testenv.Disk(t, 16<<20)
+		store := open(t, d.Open(t, filepath.Join(disk.Dir, "tasks.db")))
+		_, err := addUpTo(t, store, 600, 10)
+		must.Succeed(t, err)
+		must.Succeed(t, disk.Fill(0))
+		_, err = addUpTo(t, store, 1<<20, 100<<10) // which takes the room that the log had
+		wantFailure(t, err, "disk is full")
+
+		tasks, err := store.List(t.Context(), all, taskstore.Newest{}, 1<<20)
+		must.Succeed(t, err)
+		slices.Reverse(tasks) // the small ones first
+		ended := 0
+		for ; err == nil && ended < len(tasks); ended++ {
+			_, err = store.Update(t.Context(), mine, tasks[ended].ID, taskstore.Cancel{Reason: strings.Repeat("x", taskstore.MaxMessage)})
+		}
+		wantFailure(t, err, "disk is full")
+		must.Succeed(t, disk.Fill(0))
+		for _, task := range tasks[:ended-1] {
+			_, err := store.Delete(t.Context(), all, task.ID)
+			must.Succeed(t, err)
+		}
+		update(t, store, tasks[ended-1], taskstore.Cancel{})
 	})
 }

@@ -249,17 +249,16 @@ func (s *sqlite) commit(ctx context.Context, need lookups, decide func(*snapshot
 			}
 			written[r.ID] = true
 		}
-		err = s.coverPayloads(tx, rows)
+		err = s.topUpReserve(tx, rows)
 		committing()
 		return err
 	})
 	return written, err
 }
 
-// coverPayloads tops up the disk reserve if the transaction stores payloads, and fails if the disk
-// has no room for that. One that only changes headers may use up the reserve, since a task has
-// to end before it can be deleted.
-func (s *sqlite) coverPayloads(tx *sql.Tx, rows []*pendingRow) error {
+// topUpReserve fails if the disk has no room for the reserve to cover the transaction. One that
+// only changes headers may use most of the reserve, since a task has to end before it can be deleted.
+func (s *sqlite) topUpReserve(tx *sql.Tx, rows []*pendingRow) error {
 	const perRow = 1 << 10 // a usual header, with its index entries
 	bytes, hasPayload := 0, false
 	for _, r := range rows {
@@ -269,10 +268,7 @@ func (s *sqlite) coverPayloads(tx *sql.Tx, rows []*pendingRow) error {
 			bytes += len(data)
 		}
 	}
-	if !hasPayload {
-		return nil
-	}
-	err := s.reserve.Cover(tx, bytes)
+	err := s.reserve.Cover(tx, bytes, !hasPayload)
 	if err == nil || sqldb.DiskFull(err) {
 		return err
 	}
