@@ -110,10 +110,19 @@ func TestUnreachableDatabase(t *testing.T) {
 		get(t, store, create(t, store).ID)
 
 		proxy.Stop()
-		_, err = store.Update(t.Context(), mine, task.ID, taskstore.Cancel{})
-		wantFailure(t, err, "connection refused")
-		_, err = store.Get(t.Context(), mine, task.ID)
-		wantFailure(t, err, "connection refused")
+		for _, call := range []func() (*taskstore.Task, error){
+			func() (*taskstore.Task, error) { return store.Update(t.Context(), mine, task.ID, taskstore.Cancel{}) },
+			func() (*taskstore.Task, error) { return store.Get(t.Context(), mine, task.ID) },
+		} {
+			// The first failures may come from connections that were open, and have another cause.
+			eventually(t, func() error {
+				_, err := call()
+				if wantFailure(t, err, ""); strings.Contains(err.Error(), "connection refused") {
+					return nil
+				}
+				return err
+			})
+		}
 		if get(t, direct, task.ID).Finished() {
 			t.Error("the failed write was stored")
 		}
