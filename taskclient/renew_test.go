@@ -16,9 +16,11 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcptasks/mcptasks/internal/chans"
 	"github.com/mcptasks/mcptasks/internal/testkit/clientrig"
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
+	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/internal/wire"
 	"github.com/mcptasks/mcptasks/taskclient"
 )
@@ -155,22 +157,33 @@ func TestRenewedSessionMayRepeatTheIDOfAnOpenQuestion(t *testing.T) {
 	ask := func(r *request, message string) {
 		r.send(&jsonrpc.Request{ID: id, Method: wire.MethodElicit, Params: []byte(`{"message":"` + message + `"}`)})
 	}
+	// The server's waits share one deadline, which comes before the calls', so a call fails with what was missed.
+	waiting, cancel := context.WithTimeout(t.Context(), testrig.Patience/2)
+	defer cancel()
 	var s *script
 	s = legacy(t, steps{"tools/call": {func(r *request) (string, error) {
-		ask(r, "first")
-		clientrig.Receive(t, first)
+		if ask(r, "first"); !chans.Await(waiting, first) {
+			return "", errors.New("the first question reached no handler")
+		}
 		epoch.Add(1)
 		return doneResult, nil
 	}, func(r *request) (string, error) {
-		ask(r, "second")
-		clientrig.Receive(t, second)
-		r.notify("notifications/cancelled", `{"requestId":1}`)
-		clientrig.Receive(t, withdrawn)
-		r.send(&jsonrpc.Request{ID: stringID, Method: "ping"})
-		if reply := clientrig.Receive(t, s.replies); reply.ID != stringID {
-			t.Errorf("the server got a reply to request %v, want %v", reply.ID.Raw(), stringID.Raw())
+		if ask(r, "second"); !chans.Await(waiting, second) {
+			return "", errors.New("the question with the repeated ID reached no handler")
 		}
-		return doneResult, nil
+		if r.notify("notifications/cancelled", `{"requestId":1}`); !chans.Await(waiting, withdrawn) {
+			return "", errors.New("cancelling the repeated ID did not end its handler")
+		}
+		r.send(&jsonrpc.Request{ID: stringID, Method: "ping"})
+		select {
+		case reply := <-s.replies:
+			if reply.ID != stringID {
+				return "", fmt.Errorf("the server got a reply to request %v, want %v", reply.ID.Raw(), stringID.Raw())
+			}
+			return doneResult, nil
+		case <-waiting.Done():
+			return "", errors.New("the ping got no reply")
+		}
 	}}})
 	session := connect(t, newClient(func(ctx context.Context, req *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
 		if req.Params.Message == "first" {
