@@ -126,7 +126,7 @@ func TestAddressThatSpeaksSSE(t *testing.T) {
 					sse.ServeHTTP(w, r)
 				}
 			}))
-			session := connect(t, newClient(nil), &mcp.StreamableClientTransport{Endpoint: url}, nil)
+			session := connect(t, newClient(nil), &mcp.StreamableClientTransport{Endpoint: url, HTTPClient: &http.Client{Transport: ownTransport}}, nil)
 			wantText(t, "done")(session.CallTool(clientrig.Context(t), tool("plain")))
 		})
 	}

@@ -273,7 +273,7 @@ func (s *script) overSSE() mcp.Transport {
 		}
 	}))
 	s.t.Cleanup(server.Close)
-	return &mcp.SSEClientTransport{Endpoint: server.URL}
+	return &mcp.SSEClientTransport{Endpoint: server.URL, HTTPClient: &http.Client{Transport: ownTransport}}
 }
 
 func (s *script) overPipes() mcp.Transport {
