@@ -21,9 +21,8 @@ const (
 // give the task up after that. So a quiet task is sent again after a third of that time,
 // which allows for one lost notification.
 type ttlRenewer struct {
-	ctx context.Context
-
 	mu    sync.Mutex           // held while sending, so that a renewal never overtakes a change
+	ctx   context.Context      // nil once it has stopped
 	sent  map[string]*sentTask // the unfinished tasks, by ID
 	timer *time.Timer          // nil unless a renewal is due
 	due   time.Time
@@ -79,13 +78,16 @@ func (r *ttlRenewer) keep(owner taskGetter, t *taskstore.Task, send func(*taskst
 	r.schedule(s)
 }
 
-// stop returns once nothing more will be sent.
+// stop returns once nothing more will be sent. The renewer must not be used again.
 func (r *ttlRenewer) stop() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if clear(r.sent); r.timer != nil {
 		r.timer.Stop()
 	}
+	// Go may keep a stopped timer, and so r, until it would have fired, which is hours away by
+	// default. The context would keep the listener's request, session and server for that long.
+	r.ctx = nil
 }
 
 func (r *ttlRenewer) schedule(s *sentTask) {

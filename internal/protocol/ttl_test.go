@@ -3,10 +3,12 @@ package protocol
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/mcptasks/mcptasks/taskstore"
 )
@@ -79,4 +81,17 @@ func TestAFinishedOrDeletedTaskIsNotRenewed(t *testing.T) {
 			t.Errorf("sent %d notifications, want 3", len(sent))
 		}
 	})
+}
+
+func TestAStoppedRenewerKeepsNothingOfItsListener(t *testing.T) {
+	type requestKey struct{}
+	request := new([1 << 10]byte)
+	kept := weak.Make(request)
+	r := newTTLRenewer(context.WithValue(t.Context(), requestKey{}, request))
+	r.tell(nil, workingTask("quiet", time.Hour), func(*taskstore.Task) { runtime.KeepAlive(request) })
+	r.stop()
+	if runtime.GC(); kept.Value() != nil {
+		t.Error("the request is still in memory")
+	}
+	runtime.KeepAlive(r) // as its stopped timer may
 }
