@@ -98,10 +98,12 @@ func (h *host) serve(opts *mcp.StreamableHTTPOptions) *host {
 
 // serveInMemory is serve for a test on a fake clock, which would stand still while a goroutine
 // waited on a real socket.
-func (h *host) serveInMemory() *host {
+func (h *host) serveInMemory() *host { return h.serveHandlerInMemory(withTokens(h.handler(nil))) }
+
+func (h *host) serveHandlerInMemory(handler http.Handler) *host {
 	pipes := pipenet.Listen()
 	h.client = &http.Client{Transport: &http.Transport{DialContext: pipes.Dial}}
-	return h.serveOn(&httptest.Server{Listener: pipes, Config: &http.Server{Handler: withTokens(h.handler(nil))}})
+	return h.serveOn(&httptest.Server{Listener: pipes, Config: &http.Server{Handler: handler}})
 }
 
 // serveHandler starts the node on loopback, with a handler of the test's own.

@@ -9,11 +9,12 @@ import (
 	"net/http"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/modelcontextprotocol/go-sdk/auth"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -161,10 +162,11 @@ func TestResumedRunKnowsItsCallerAndNoSecretIsStored(t *testing.T) {
 }
 
 // A tenantHost builds a server for each request, and authenticates by its own headers.
+// It needs a fake clock.
 type tenantHost struct {
 	*host
-	built, freed atomic.Int32
-	refuse       sync.Map // Caller.Value to "server" or "credentials"
+	built  notebook[weak.Pointer[mcp.Server]]
+	refuse sync.Map // Caller.Value to "server" or "credentials"
 }
 
 type credentialKey struct{}
@@ -188,7 +190,7 @@ func newTenantHost(t *testing.T, store taskstore.TaskStore, opts taskserver.Opti
 		return context.WithValue(ctx, credentialKey{}, "key of "+caller.UserID), nil
 	}
 	h.host = newHost(t, store, opts)
-	h.serveHandler(h.tasks.Handler(func(r *http.Request) *mcp.Server { return h.build(r.Header.Get("X-Tenant")) }, nil))
+	h.serveHandlerInMemory(h.tasks.Handler(func(r *http.Request) *mcp.Server { return h.build(r.Header.Get("X-Tenant")) }, nil))
 	return h
 }
 
@@ -200,51 +202,59 @@ func (h *tenantHost) build(tenant string) *mcp.Server {
 		}
 		return text(fmt.Sprint(tenant, ", ", req.Extra.Header.Get("X-Tenant"), ", ", ctx.Value(credentialKey{}))), nil
 	})
-	h.built.Add(1)
-	runtime.AddCleanup(built.server, func(freed *atomic.Int32) { freed.Add(1) }, &h.freed)
+	h.built.note(weak.Make(built.server))
 	return built.server
 }
 
 func (h *tenantHost) in(tenant string) testrig.Client {
-	return testrig.Client{URL: h.url, Header: http.Header{"X-Tenant": {tenant}, "X-User": {"alice"}}}
+	return testrig.Client{URL: h.url, HTTP: h.client, Header: http.Header{"X-Tenant": {tenant}, "X-User": {"alice"}}}
 }
 
-// Not parallel, since it collects garbage again and again.
 func TestServerPerRequest(t *testing.T) {
-	h := newTenantHost(t, nil, taskserver.Options{})
-	for _, tenant := range []string{"north", "south"} {
-		id := h.in(tenant).Start(t, "whoami", nil)
-		if m := h.in("west").Send(t, "tasks/get", object{"taskId": id}); m.Code() != jsonrpc.CodeInvalidParams {
-			t.Errorf("another tenant's alice sees the task: %s", m.Raw)
+	onFakeClock(t, func(t *testing.T) {
+		h := newTenantHost(t, nil, taskserver.Options{})
+		for _, tenant := range []string{"north", "south"} {
+			id := h.in(tenant).Start(t, "whoami", nil)
+			if m := h.in("west").Send(t, "tasks/get", object{"taskId": id}); m.Code() != jsonrpc.CodeInvalidParams {
+				t.Errorf("another tenant's alice sees the task: %s", m.Raw)
+			}
+			h.in(tenant).Answer(t, id, object{"answer": "yes"})
+			wantText(t, h.in(tenant), id, fmt.Sprintf("%[1]s, %[1]s, key of %[1]s/alice", tenant))
 		}
-		h.in(tenant).Answer(t, id, object{"answer": "yes"})
-		wantText(t, h.in(tenant), id, fmt.Sprintf("%[1]s, %[1]s, key of %[1]s/alice", tenant))
-	}
 
-	id := h.in("north").Start(t, "blocking", nil)
-	h.in("north").Answer(t, id, object{"answer": "yes"})
-	wantText(t, h.in("north"), id, "yes for north/alice")
+		id := h.in("north").Start(t, "blocking", nil)
+		h.in("north").Answer(t, id, object{"answer": "yes"})
+		wantText(t, h.in("north"), id, "yes for north/alice")
 
-	h.refuse.Store("gone", "credentials")
-	id = h.in("gone").Start(t, "whoami", nil)
-	h.in("gone").Answer(t, id, object{"answer": "yes"})
-	wantFailure(t, h.in("gone"), id, "your access was revoked")
+		h.refuse.Store("gone", "credentials")
+		id = h.in("gone").Start(t, "whoami", nil)
+		h.in("gone").Answer(t, id, object{"answer": "yes"})
+		wantFailure(t, h.in("gone"), id, "your access was revoked")
 
-	// Even the server of a task that is still parked.
-	h.in("north").Await(t, h.in("north").Start(t, "whoami", nil), "input_required")
-	pollUntil(t, "every server to be freed", func() bool { runtime.GC(); return h.freed.Load() == h.built.Load() })
+		// Every server is freed, even that of a task that is still parked.
+		h.in("north").Await(t, h.in("north").Start(t, "whoami", nil), "input_required")
+		// Go may keep a stopped timer, and the context that it was for, until the timer would have fired.
+		pass(3 * defaultLease)
+		for range 3 { // a sync.Pool lets go at the second
+			runtime.GC()
+		}
+		if kept := slices.DeleteFunc(h.built.all(), func(server weak.Pointer[mcp.Server]) bool { return server.Value() == nil }); len(kept) > 0 {
+			t.Errorf("%d of %d servers are still in memory", len(kept), len(h.built.all()))
+		}
+	})
 }
 
 func TestTaskWithNoServerWaitsForOne(t *testing.T) {
-	t.Parallel()
-	var log testlog.Buffer
-	h := newTenantHost(t, nil, taskserver.Options{Lease: briefLease.Lease, Logger: log.Logger()})
-	h.refuse.Store("north", "server")
-	id := queueTask(t, h.store, "north/alice", "whoami", "north")
-	pollUntil(t, "the refusal in the log", func() bool { return log.Has("the directory is down") })
-	h.refuse.Delete("north")
-	h.in("north").Answer(t, id, object{"answer": "yes"})
-	wantText(t, h.in("north"), id, "north, north, key of north/alice")
+	onFakeClock(t, func(t *testing.T) {
+		var log testlog.Buffer
+		h := newTenantHost(t, nil, taskserver.Options{Lease: briefLease.Lease, Logger: log.Logger()})
+		h.refuse.Store("north", "server")
+		id := queueTask(t, h.store, "north/alice", "whoami", "north")
+		pollUntil(t, "the refusal in the log", func() bool { return log.Has("the directory is down") })
+		h.refuse.Delete("north")
+		h.in("north").Answer(t, id, object{"answer": "yes"})
+		wantText(t, h.in("north"), id, "north, north, key of north/alice")
+	})
 }
 
 // queueTask stores a task that no node has begun, for a caller with that Value.
@@ -275,13 +285,14 @@ func storedCall(t *testing.T, value string) []byte {
 }
 
 func TestTasksWithNoServerDoNotHoldUpTheirOwnersOthers(t *testing.T) {
-	t.Parallel()
-	h := newTenantHost(t, nil, taskserver.Options{Logger: discardLogger})
-	h.refuse.Store("closed project", "server")
-	for range 200 {
-		queueTask(t, h.store, "north/alice", "whoami", "closed project")
-	}
-	h.in("north").Await(t, queueTask(t, h.store, "north/alice", "whoami", "north"), "input_required")
+	onFakeClock(t, func(t *testing.T) {
+		h := newTenantHost(t, nil, taskserver.Options{Logger: discardLogger})
+		h.refuse.Store("closed project", "server")
+		for range 200 {
+			queueTask(t, h.store, "north/alice", "whoami", "closed project")
+		}
+		h.in("north").Await(t, queueTask(t, h.store, "north/alice", "whoami", "north"), "input_required")
+	})
 }
 
 func TestServerBuiltAfterStartNeedsServerFor(t *testing.T) {
