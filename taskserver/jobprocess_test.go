@@ -35,7 +35,8 @@ func TestJobsSurviveAKilledWorker(t *testing.T) {
 	testdb.Each(t, sqliteAndPostgres, func(t *testing.T, d testdb.Database) {
 		dsn, events := d.Create(t), newMarkFile(t)
 		must.Succeed(t, os.WriteFile(string(events)+".fail", nil, 0o600))
-		front := testrig.StartServer(t, "-db", dsn, "-enqueue-only", "-events", string(events))
+		// A node recovers no task in its first lease, so this one never takes a stalled worker for dead.
+		front := testrig.StartServer(t, "-db", dsn, "-lease", "1h", "-enqueue-only", "-events", string(events))
 		alice, store := front.As("alice"), storeAt(t, d, dsn, gormstore.Options{})
 		submit := func(tool string, arguments object) string {
 			return route(t, alice, "POST", "/submit/"+tool, arguments, http.StatusOK)
