@@ -21,7 +21,7 @@ func route(t *testing.T, c testrig.Client, method, path string, body any, wantSt
 	req, err := http.NewRequestWithContext(t.Context(), method, strings.TrimSuffix(c.URL, "/mcp")+path, strings.NewReader(string(encodeJSON(body))))
 	must.Succeed(t, err)
 	req.Header.Set("Authorization", "Bearer "+c.Token)
-	resp, err := http.DefaultClient.Do(req)
+	resp, err := testrig.HTTPClient.Do(req)
 	must.Succeed(t, err)
 	defer resp.Body.Close()
 	reply, err := io.ReadAll(resp.Body)

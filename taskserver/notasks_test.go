@@ -2,7 +2,6 @@ package taskserver_test
 
 import (
 	"context"
-	"net/http"
 	"strings"
 	"testing"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/tidwall/gjson"
 	"go.uber.org/goleak"
 
+	"github.com/mcptasks/mcptasks/internal/testkit/testrig"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
 )
@@ -200,7 +200,7 @@ func TestAPlainSDKClientIsServedOnEveryVersion(t *testing.T) {
 		},
 	})
 	for _, version := range []string{extensionVersion, legacyVersion, "2025-06-18"} {
-		session, err := client.Connect(t.Context(), &mcp.StreamableClientTransport{Endpoint: s.url, HTTPClient: http.DefaultClient}, &mcp.ClientSessionOptions{ProtocolVersion: version})
+		session, err := client.Connect(t.Context(), &mcp.StreamableClientTransport{Endpoint: s.url, HTTPClient: testrig.HTTPClient}, &mcp.ClientSessionOptions{ProtocolVersion: version})
 		if err != nil {
 			t.Fatal(err)
 		}

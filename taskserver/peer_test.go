@@ -202,7 +202,7 @@ func (p *peer) sendWithoutBody(method string) *http.Response {
 	req, _ := http.NewRequestWithContext(ctx, method, p.web.URL, nil)
 	req.Header = http.Header{"Accept": {"text/event-stream"}, "Authorization": {"Bearer " + p.web.Token}, "Mcp-Protocol-Version": {p.version}}
 	maps.Copy(req.Header, p.web.Header)
-	resp, err := http.DefaultClient.Do(req)
+	resp, err := testrig.HTTPClient.Do(req)
 	if err != nil {
 		p.t.Fatal(err)
 	}

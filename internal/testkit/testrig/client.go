@@ -46,10 +46,11 @@ type Message struct {
 // Code returns the message's error code, or 0.
 func (m Message) Code() int64 { return m.Get("error.code").Int() }
 
-var (
-	lastID     atomic.Int64
-	httpClient = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 128}}
-)
+var lastID atomic.Int64
+
+// HTTPClient has a transport of its own. Closing any httptest.Server closes the default
+// transport's connections, which can fail another test's request.
+var HTTPClient = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 128}}
 
 // Open sends a request, and returns the response unread.
 func (c Client) Open(ctx context.Context, method string, params Object) (*http.Response, error) {
@@ -92,7 +93,7 @@ func (c Client) Post(ctx context.Context, header http.Header, body []byte) (*htt
 	}
 	maps.Copy(req.Header, header)
 	maps.Copy(req.Header, c.Header)
-	return cmp.Or(c.HTTP, httpClient).Do(req)
+	return cmp.Or(c.HTTP, HTTPClient).Do(req)
 }
 
 // A Stream reads the messages of one response.
