@@ -78,7 +78,7 @@ func (p *Pass) deadline(ctx context.Context, j *journal, wait taskstore.Wait, d 
 	if left := expires.Sub(now); d >= left {
 		return 0, fmt.Errorf("the wait %q of %v %w, which is %v away", wait.Name, d, errTooLong, left.Round(time.Second))
 	}
-	e.At, e.Until = now.UnixMilli(), now.Add(max(d, 0) + rounding).UnixMilli()
+	e.At, e.Until = now.UnixMilli(), now.Add(max(d, 0)+rounding).UnixMilli()
 	wait.Until = e.Until
 	return e.Until, j.addBeginning(&wait, e)
 }
