@@ -5,8 +5,6 @@ import (
 	"errors"
 	"io"
 	"regexp"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -16,6 +14,7 @@ import (
 
 	"github.com/mcptasks/mcptasks/internal/testkit/must"
 	"github.com/mcptasks/mcptasks/internal/testkit/testenv"
+	"github.com/mcptasks/mcptasks/internal/testkit/testlog"
 	"github.com/mcptasks/mcptasks/taskclient"
 	"github.com/mcptasks/mcptasks/taskserver"
 	"github.com/mcptasks/mcptasks/taskstore"
@@ -29,27 +28,15 @@ func patient(t *testing.T) context.Context {
 	return ctx
 }
 
-// A transcript may be written from several goroutines, as a terminal may.
-type transcript struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (w *transcript) Write(p []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.text.Write(p)
-}
-
 func TestWorkerAsksReportsCompletesAndLearnsOfACancel(t *testing.T) {
 	t.Parallel()
-	var out transcript
+	var out testlog.Buffer
 	err := demo(patient(t), &out, testenv.Postgres(t))
-	t.Log(out.text.String())
+	t.Log(out.String())
 	must.Succeed(t, err)
 	// A slow client skips progress, but the cancel is sent only once it has seen some.
 	const want = `(?s)Which format\? csv\n(  writing page \d of 3\n)*  exported 3 pages as csv\n.*River's job is cancelled\n$`
-	if !regexp.MustCompile(want).MatchString(out.text.String()) {
+	if !regexp.MustCompile(want).MatchString(out.String()) {
 		t.Errorf("the output does not match %s", want)
 	}
 }
